@@ -1,0 +1,38 @@
+"""Fast self-supervised training of detectors that tell computer graphics from photographs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cgfast.data.dataset import Dataset
+    from cgfast.data.opening import open_dataset
+    from cgfast.errors import CgfastError
+    from cgfast.evaluation.detector import Detector
+    from cgfast.loading.loader import Batch, Loader
+    from cgfast.manipulations.definitions import manipulation
+    from cgfast.manipulations.task import Plan, PretextTask
+
+__all__ = ["Batch", "CgfastError", "Dataset", "Detector", "Loader", "Plan", "PretextTask", "manipulation", "open_dataset"]
+
+# Names load on first use, so that commands which need no torch do not pay for importing it.
+_HOMES = {
+    "Batch": "loading.loader",
+    "CgfastError": "errors",
+    "Dataset": "data.dataset",
+    "Detector": "evaluation.detector",
+    "Loader": "loading.loader",
+    "Plan": "manipulations.task",
+    "PretextTask": "manipulations.task",
+    "manipulation": "manipulations.definitions",
+    "open_dataset": "data.opening",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cgfast' has no attribute {name!r}")
+    return getattr(import_module(f"cgfast.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,32 @@
+"""Errors meant for users: the command line prints them as one line, without a traceback."""
+
+from collections.abc import Collection
+from importlib import import_module
+from types import ModuleType
+
+
+class CgfastError(ValueError):
+    """Something is wrong with the user's input; the message says what, where, and what to do."""
+
+
+class BadImageError(CgfastError):
+    """One image cannot be used. Commands that take many images report it and go on."""
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise CgfastError(f"unknown {name} {value!r}; choose from {', '.join(map(str, choices))}")
+
+
+def check_range(name: str, value: float, low: float, high: float = float("inf")) -> None:
+    if not low <= value <= high:
+        wanted = f"at least {low}" if high == float("inf") else f"between {low} and {high}"
+        raise CgfastError(f"{name} must be {wanted}, not {value}")
+
+
+def require(module: str, install: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise CgfastError(f"this needs {module}, which did not import ({error}). Install it: {install}") from error

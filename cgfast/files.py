@@ -1,0 +1,66 @@
+"""Writing files so that a kill or a full disk leaves the old one or the new one, never a part."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cgfast.errors import CgfastError
+
+
+def check_new(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise CgfastError(f"{path} already exists; choose another name or add --overwrite")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write a file or folder under; on success it takes the place of `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    _remove(partial)
+    try:
+        yield partial
+        for written in (*partial.iterdir(), partial) if partial.is_dir() else (partial,):
+            _sync(written)
+        if partial.is_dir() and path.is_dir():  # a rename cannot replace a folder
+            old = path.rename(partial.with_suffix(".old"))
+            partial.rename(path)
+            _remove(old)
+        else:
+            partial.replace(path)
+        _sync(path.parent)
+    except OSError as error:
+        if error.filename is None or str(error.filename).startswith(str(partial)):
+            raise CgfastError(f"cannot write {path}: {error.strerror or error}") from error
+        raise
+    finally:
+        if partial.exists():
+            _remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")

@@ -1,0 +1,90 @@
+"""This process's share of the machine: cores, memory, worker threads and large buffers."""
+
+import math
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in the named files, for each level of our control group (v1 or v2) that sets them all."""
+    found = []
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        for level in (Path(path), *Path(path).parents):
+            files = [CGROUP_ROOT / controllers / level.relative_to("/") / name for name in names]
+            words = [word for file in files for word in (file.read_text().split() if file.exists() else ["max"])]
+            if all(word.isdigit() for word in words):
+                found.append([int(word) for word in words])
+    return found
+
+
+def local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def cores() -> int:
+    """Cores that this process may use, after affinity, container quotas and the machine's other ranks."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = _cgroup_numbers("cpu", "cpu.max") + _cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return max(1, min([count, *(math.ceil(quota / period) for quota, period in quotas)]) // local_ranks())
+
+
+def memory_bytes() -> int:
+    """Memory that this process may count on, after container limits and the machine's other ranks."""
+    import psutil
+
+    limits = _cgroup_numbers("memory", "memory.max") + _cgroup_numbers("memory", "memory.limit_in_bytes")
+    taken = psutil.Process().memory_info().rss * local_ranks()
+    return max(0, min([psutil.virtual_memory().available, *(limit - taken for (limit,) in limits)])) // local_ranks()
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 4) -> Generator[R, None, None]:
+    """Like `map`, on threads, with at most `ahead` items a thread in flight. Closing it stops the threads."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="cgfast")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads * ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Recycler:
+    """Hands out byte buffers, and takes each back once nothing refers to it.
+
+    Fresh memory costs a page fault and a clearing for each page, which is more than the kernels that fill it.
+    """
+
+    def __init__(self, keep: int) -> None:
+        self._free: deque[np.ndarray] = deque(maxlen=keep)
+
+    def take(self, size_bytes: int) -> np.ndarray:
+        try:
+            block = self._free.pop()
+        except IndexError:
+            block = np.empty(0, np.uint8)
+        if not size_bytes + 64 <= len(block) <= 4 * (size_bytes + 64):
+            block = np.empty(size_bytes + 64, np.uint8)
+        # Views refer to the array that wraps a memoryview, not to the block, so the lease outlives them all.
+        lease = np.frombuffer(block.data, np.uint8, size_bytes, -block.ctypes.data % 64)
+        weakref.finalize(lease, self._free.append, block)
+        return lease

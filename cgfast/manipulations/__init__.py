@@ -1,0 +1,1 @@
+"""What the manipulations are, and the three back ends that apply them."""

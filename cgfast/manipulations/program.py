@@ -1,0 +1,45 @@
+"""The few primitives that back ends execute, and a batch's worth of their arguments."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from cgfast.seeds import Array
+
+WEIGHTS = 5
+GREY = (0.2989, 0.587, 0.114)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+# A normalised value is level * SCALE + SHIFT.
+SCALE = tuple(1 / (255 * std) for std in STD)
+SHIFT = tuple(-mean / std for mean, std in zip(MEAN, STD, strict=True))
+
+
+class Primitive(IntEnum):
+    """Each result is rounded and clamped to whole grey levels."""
+
+    COPY = 0
+    TABLE = 1
+    """out = tables[channel, x]"""
+    EQUALIZE = 2
+    """A table that the back end makes from each channel's histogram."""
+    STENCIL = 3
+    """Weights (centre, edge, corner, amount, keep_border): out = x + amount * (round(3x3 sum) - x).
+
+    The border is mirrored, or left as it is when keep_border is 1."""
+    COLOUR = 4
+    """Weights (saturation, hue): blend with grey, then turn the hue by a fraction of the circle."""
+    NOISE = 5
+    """Weights (red, green, blue): add normal noise with these standard deviations."""
+
+
+class Program(NamedTuple):
+    """NumPy arrays for a batch on the CPU, and torch tensors on any other device."""
+
+    primitives: Array
+    """int32, N."""
+    tables: Array
+    """uint8, N x 3 x 256; back ends may overwrite the rows of samples that are equalized."""
+    weights: Array
+    """float32, N x WEIGHTS."""
+    noise_keys: Array
+    """int64, N."""
