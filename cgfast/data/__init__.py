@@ -1,0 +1,1 @@
+"""Find, decode, store, read and audit images. Nothing here imports torch."""

@@ -1,0 +1,186 @@
+"""A dataset in any format: a table of where each image lies, and a catalog."""
+
+import mmap
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cgfast.data.catalog import RECORD, Catalog, checksum, damaged, describe
+from cgfast.data.decode import MAX_PIXELS, Decoded, decode, read_file
+from cgfast.data.jpeg import decode_jpeg
+from cgfast.data.processing import Processing
+from cgfast.errors import BadImageError, CgfastError
+from cgfast.machine import cores, ordered_map
+
+JPEG, RAW = 0, 1  # as FFCV numbers them
+OTHER = 2  # a loose file that needs the general decoder
+SAMPLE = np.dtype(
+    [
+        ("offset", "<i8"),
+        ("size", "<i8"),
+        ("label", "<i8"),
+        ("store", "<i4"),
+        ("width", "<u2"),
+        ("height", "<u2"),
+        ("mode", "u1"),
+    ]
+)
+
+
+class MappedFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                raise damaged(path, "it is empty")
+            self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.bytes = np.frombuffer(self.mapping, np.uint8)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MappedFile, (self.path,)
+
+
+class Dataset:
+    """`len(data)`, `.classes`, `.paths`, `.labels` (-1 when unlabelled) and `.image(i)`."""
+
+    def __init__(
+        self,
+        name: str,
+        samples: np.ndarray,
+        stores: Sequence[MappedFile | Path],
+        catalog: Catalog,
+        pending: Processing | None = None,
+    ) -> None:
+        self.name, self.samples, self.stores, self.catalog = name, samples, stores, catalog
+        self.pending = pending or Processing()
+        """Steps that are applied as images are read."""
+        self.classes, self.paths = catalog.classes, catalog.paths
+        self.labels = samples["label"].copy()
+        self.widths, self.heights = samples["width"].astype(np.int64), samples["height"].astype(np.int64)
+        if self.pending.short_side:
+            sizes = map(self.pending.size, self.widths.tolist(), self.heights.tolist())
+            self.widths, self.heights = np.array(list(sizes)).T
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {len(self):,} images, {len(self.classes)} classes>"
+
+    def stored(self, index: int) -> np.ndarray:
+        """The sample's bytes as they are stored, read-only."""
+        offset, size, _, number, *_ = self.samples[index].item()
+        store = self.stores[number]
+        if isinstance(store, Path):
+            return np.frombuffer(read_file(store), np.uint8)
+        return store.bytes[offset : offset + size]
+
+    def image(self, index: int) -> np.ndarray:
+        """uint8, H x W x 3."""
+        *_, width, height, mode = self.samples[index].item()
+        try:
+            data = self.stored(index)
+            if mode == JPEG:
+                pixels = decode_jpeg(data, height, width)
+            else:
+                pixels = data.reshape(height, width, 3).copy() if mode == RAW else decode(data.tobytes()).pixels
+            if pixels.shape[:2] != (height, width):
+                raise BadImageError("the file has changed since it was opened")
+            return self.pending.apply(pixels)
+        except BadImageError as error:
+            raise self.error_at(index, error) from error
+
+    def error_at(self, index: int, error: Exception) -> CgfastError:
+        return CgfastError(f"{self.name}: cannot read {self.paths[index]} (sample {index}): {error}")
+
+    @property
+    def groups(self) -> list[str] | None:
+        return self.catalog.columns.get("group")
+
+    @cached_property
+    def records(self) -> np.ndarray:
+        """A `catalog.RECORD` a sample. For a file that FFCV wrote, this decodes every image."""
+        if self.catalog.records is not None:
+            return self.catalog.records
+
+        def examine(index: int) -> tuple[Any, ...]:
+            data, pixels = self.stored(index), self.image(index)
+            raw = self.samples["mode"][index] == RAW
+            image = Decoded(pixels, "unknown", len(data)) if raw else decode(data.tobytes())
+            return describe(image, image, data)
+
+        return np.fromiter(ordered_map(examine, range(len(self)), cores()), RECORD)
+
+    def fingerprint(self) -> str:
+        """The same for the same pixels and labels in the same order, whatever the file's name or format."""
+        parts = (self.records["digest"].tobytes(), self.labels.tobytes(), ascii(self.classes).encode())
+        return f"{checksum(b''.join(parts)):016x}"
+
+    def matching(self, processing: Processing) -> "Dataset":
+        """These images as a model that was trained with `processing` must see them."""
+        pending = processing.remaining(self.catalog.processing, self.name)
+        catalog = replace(self.catalog, records=self.records) if pending else self.catalog
+        return Dataset(self.name, self.samples, self.stores, catalog, pending)
+
+    def labels_as(self, classes: Sequence[str]) -> np.ndarray:
+        """The labels, renumbered by name to follow `classes`."""
+        if not self.classes:
+            raise CgfastError(f"{self.name} has no labels; use a folder a class, or a manifest with a label column")
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = np.array([numbers.get(name, -1) for name in self.classes])[self.labels]
+        if (labels < 0).any():
+            stranger = self.classes[self.labels[labels.argmin()]]
+            raise CgfastError(f"{self.name} has the class {stranger!r}, which is not one of: {', '.join(classes)}")
+        return labels
+
+
+def check_samples(name: object, samples: np.ndarray, stores: Sequence[MappedFile], classes: int) -> None:
+    """Kernels read straight from the mapped files, so nothing in the table may point outside them."""
+    if not len(samples):
+        raise damaged(name, "it has no samples")
+    if samples["store"].min() < 0 or samples["store"].max() >= len(stores):
+        raise damaged(name, "a sample lies in a file that is not there")
+    offset, size, label, mode = (np.ascontiguousarray(samples[key]) for key in ("offset", "size", "label", "mode"))
+    pixels = samples["width"].astype(np.int64) * samples["height"]
+    limit = np.array([len(store.bytes) for store in stores])[samples["store"]]
+    sound = (offset >= 0) & (size > 0) & (size <= limit - offset) & (pixels > 0) & (pixels <= MAX_PIXELS)
+    sound &= (mode == JPEG) | ((mode == RAW) & (size == 3 * pixels))
+    sound &= (label >= 0) & (label < classes) if classes else label == -1
+    if not sound.all():
+        raise damaged(name, f"the entry of sample {sound.argmin()} is impossible")
+
+
+def concatenate(parts: Sequence[Dataset]) -> Dataset:
+    """Several datasets as one. Classes match by name, and so do groups."""
+    first = parts[0]
+    for part in parts[1:]:
+        if part.catalog.processing != first.catalog.processing or bool(part.classes) != bool(first.classes):
+            raise CgfastError(
+                f"{first.name} and {part.name} cannot be joined: all must be labelled or none, and all converted "
+                "with the same --short-side and --jpeg-quality"
+            )
+    classes = list(dict.fromkeys(name for part in parts for name in part.classes))
+    stores: list[MappedFile | Path] = []
+    tables = [part.samples.copy() for part in parts]
+    for part, table in zip(parts, tables, strict=True):
+        table["store"] += len(stores)
+        table["label"] = part.labels_as(classes) if classes else -1
+        stores += part.stores
+    columns = {
+        key: [value for part in parts for value in part.catalog.columns.get(key, [""] * len(part))]
+        for key in dict.fromkeys(key for part in parts for key in part.catalog.columns)
+    }
+    known = all(part.catalog.records is not None for part in parts)
+    catalog = Catalog(
+        classes,
+        [path for part in parts for path in part.paths],
+        columns,
+        first.catalog.processing,
+        records=np.concatenate([part.records for part in parts]) if known else None,
+    )
+    return Dataset(" + ".join(part.name for part in parts), np.concatenate(tables), stores, catalog)

@@ -1,0 +1,88 @@
+"""What a JPEG's header says, and the fast exact decoder (libjpeg-turbo: accurate DCT, smooth upsampling)."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from cgfast.errors import BadImageError
+
+Bytes = bytes | np.ndarray
+
+# The luminance table of the JPEG standard (annex K), which most encoders scale by their quality setting.
+_STANDARD_TABLE = np.array(
+    [
+        [16, 11, 10, 16, 24, 40, 51, 61],
+        [12, 12, 14, 19, 26, 58, 60, 55],
+        [14, 13, 16, 24, 40, 57, 69, 56],
+        [14, 17, 22, 29, 51, 87, 80, 62],
+        [18, 22, 37, 56, 68, 109, 103, 77],
+        [24, 35, 55, 64, 81, 104, 113, 92],
+        [49, 64, 78, 87, 103, 121, 120, 101],
+        [72, 92, 95, 98, 112, 100, 103, 99],
+    ]
+)
+
+
+@dataclass(slots=True)
+class Header:
+    width: int = 0
+    height: int = 0
+    components: int = 0
+    mcu_width: int = 8
+    mcu_height: int = 8
+    ordinary: bool = False
+    """8-bit Huffman-coded grey or colour, which FFCV and DALI decode too."""
+    quality: int = 0
+    exif: bytes = b""
+
+
+@lru_cache(maxsize=4096)
+def _nearest_quality(table_sum: int) -> int:
+    qualities = np.arange(1, 101)
+    scales = np.where(qualities < 50, 5000 // qualities, 200 - 2 * qualities)
+    sums = ((_STANDARD_TABLE.ravel() * scales[:, None] + 50) // 100).clip(1, 255).sum(1)
+    return int(qualities[np.abs(sums - table_sum).argmin()])
+
+
+def read_header(data: bytes) -> Header | None:
+    """The header, or None if `data` is not a JPEG whose segments lead to a scan."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    header, at = Header(), 2
+    while 0 <= (at := data.find(b"\xff", at)) <= len(data) - 4:
+        marker = data[at + 1]
+        if marker in (0x00, 0xFF):
+            at += 1
+            continue
+        body = data[at + 4 : at + 2 + int.from_bytes(data[at + 2 : at + 4])]
+        at += 4 + len(body)
+        if marker == 0xDA:
+            return header if header.components else None
+        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC) and len(body) >= 9:
+            header.height, header.width = int.from_bytes(body[1:3]), int.from_bytes(body[3:5])
+            header.components = body[5]
+            header.ordinary = marker <= 0xC2 and body[0] == 8 and header.components in (1, 3)
+            if header.components > 1:
+                header.mcu_width = 8 * max(1, *(sampling >> 4 for sampling in body[7::3]))
+                header.mcu_height = 8 * max(1, *(sampling & 15 for sampling in body[7::3]))
+        elif marker == 0xDB and len(body) > 64 and not header.quality:
+            header.quality = _nearest_quality(sum(body[2:129:2] if body[0] >> 4 else body[1:65]))
+        elif marker == 0xE1 and body.startswith(b"Exif\0") and not header.exif:
+            header.exif = body
+    return None
+
+
+def decode_jpeg(data: Bytes, height: int, width: int, buffer: np.ndarray | None = None, cmyk: bool = False) -> np.ndarray:
+    """Decode strictly, into `buffer` if given. The size is known beforehand, so a damaged header allocates nothing."""
+    import simplejpeg
+
+    if buffer is None:
+        buffer = np.empty(height * width * (4 if cmyk else 3), np.uint8)
+    try:
+        pixels = simplejpeg.decode_jpeg(data, "CMYK" if cmyk else "RGB", buffer=buffer)
+    except (ValueError, KeyError) as error:  # KeyError: a chroma layout that the binding has no name for
+        raise BadImageError(f"damaged JPEG ({error})") from error
+    if pixels.shape[:2] != (height, width):
+        raise BadImageError(f"damaged JPEG (it is {pixels.shape[1]}x{pixels.shape[0]}, not {width}x{height})")
+    return pixels

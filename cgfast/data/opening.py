@@ -1,0 +1,69 @@
+"""Opening whatever a command was given as DATA."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cgfast.data.archives import ARCHIVE_NAME
+from cgfast.data.beton import read_beton
+from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
+from cgfast.data.entries import Entry
+from cgfast.data.ingest import Ingester
+from cgfast.data.shards import CATALOG, read_shards
+from cgfast.data.sources import MANIFEST_SUFFIXES, find_images
+from cgfast.errors import CgfastError
+from cgfast.terminal import note
+
+PathLike = str | os.PathLike[str]
+Data = Dataset | PathLike | Sequence[Dataset | PathLike]
+
+
+def open_dataset(data: Data, split: str | None = None) -> Dataset:
+    """Open a .beton file, a folder of DALI shards, a folder of images or a manifest; or a list of those as one.
+
+    `split` chooses the part of a folder or manifest that has splits. Loose images are each decoded once here,
+    and those that cannot be are left out with a message; `cgfast convert` saves that work.
+    """
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, str | os.PathLike):
+        if not len(data):
+            raise CgfastError("no dataset was given")
+        parts = [open_dataset(each, split) for each in data]
+        return parts[0] if len(parts) == 1 else concatenate(parts)
+    found = open_splits(Path(data), [split] if split else [])
+    if not found:
+        raise CgfastError(f"{data} has splits, but no {split} split" if split else f"{data} has splits; choose one")
+    return next(iter(found.values()))
+
+
+def open_splits(path: Path, wanted: Sequence[str]) -> dict[str, Dataset]:
+    """Those of the wanted splits that `path` has; or, if it has none at all, the whole of it under ""."""
+    if not path.exists():
+        parts = sorted(each.name for each in path.parent.glob("*") if each.stem.startswith(f"{path.stem}-"))
+        raise CgfastError(f"{path} does not exist" + (f"; beside it are {', '.join(parts[:3])}" if parts else ""))
+    if (path / CATALOG).is_file():
+        return {"": read_shards(path)}
+    if path.is_file() and path.suffix.lower() not in (*MANIFEST_SUFFIXES, ".txt"):
+        if ARCHIVE_NAME.search(path.name):
+            raise CgfastError(f"{path} is an archive; run cgfast convert on it first")
+        return {"": read_beton(path)}
+    source = find_images(path)
+    return {
+        split: _open_loose(f"{path} ({split})" if split else str(path), entries, source.classes)
+        for split, entries in source.splits().items()
+        if split in ("", *wanted)
+    }
+
+
+def _open_loose(name: str, entries: list[Entry], classes: list[str]) -> Dataset:
+    if any(entry.size_bytes >= 0 for entry in entries):
+        raise CgfastError(f"{name} holds archives; run cgfast convert on it first")
+    samples, catalog, kept, skipped = Ingester().run(entries, classes, "checking images")
+    if skipped:
+        note(f"{name}: left out {len(skipped):,} unreadable files, such as {skipped[0][0]}: {skipped[0][1]}")
+    samples["store"] = np.arange(len(samples))
+    samples["mode"][samples["mode"] != JPEG] = OTHER
+    return Dataset(name, samples, [entry.origin.absolute() for entry in kept if isinstance(entry.origin, Path)], catalog)
