@@ -19,11 +19,14 @@ class Stream(IntEnum):
     MANIPULATION = 0
     NOISE = 16
     CROP = 32
+    CROP_BOX = 36
     ORDER = 96
     BALANCE = 97
     SPLIT = 98
     FRACTION = 99
+    BLOCKS = 100
     AUGMENT = 112
+    EXTRA_CROPS = 1024
 
 
 def _signed(value: int) -> int:

@@ -1,0 +1,1 @@
+"""Order, crop and batch samples."""

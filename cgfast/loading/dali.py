@@ -1,0 +1,69 @@
+"""NVIDIA DALI as a back end: it is fed our samples and windows, and decodes, resizes and flips them."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+
+from cgfast.data.dataset import JPEG, Dataset
+from cgfast.data.shards import ppm_header
+from cgfast.errors import require
+from cgfast.loading.jobs import Job
+from cgfast.loading.windows import FLIP, HEIGHT, SCALED_HEIGHT, TOP, Y
+from cgfast.machine import ordered_map
+
+INSTALL = "pip install nvidia-dali-cuda130 (or nvidia-dali-cuda120 for CUDA 12)"
+_PAIRS = {"corners": TOP, "boxes": HEIGHT, "scaled": SCALED_HEIGHT, "offsets": Y}
+
+
+class Dali:
+    def __init__(self, data: Dataset, most_crops: int, device: torch.device, threads: int) -> None:
+        self._dali = require("nvidia.dali", INSTALL)
+        self._data, self._most_crops, self._device, self._threads = data, most_crops, device, threads
+        self._pipelines: dict[int, Any] = {}
+
+    def _build(self, size: int) -> Any:
+        fn, on_gpu = self._dali.fn, self._device.type == "cuda"
+        pipeline = self._dali.Pipeline(
+            self._most_crops, self._threads, self._device.index if on_gpu else None, prefetch_queue_depth=1
+        )
+        with pipeline:
+            files, flips, corners, boxes, scaled, offsets = (
+                fn.external_source(name=name) for name in ("files", "flips", *_PAIRS)
+            )
+            # Without fancy upsampling, nvJPEG gives 4:2:0 files other chroma than libjpeg-turbo does.
+            options = {"device": "mixed", "jpeg_fancy_upsampling": True} if on_gpu else {"device": "cpu"}
+            images = fn.decoders.image_slice(files, start=corners, shape=boxes, axes=(0, 1), **options)
+            images = fn.resize(images, size=fn.cast(scaled, dtype=self._dali.types.FLOAT), antialias=True)
+            images = fn.slice(images, start=offsets, shape=(size, size), axes=(0, 1))
+            pipeline.set_outputs(fn.flip(images, horizontal=flips))
+        pipeline.build()
+        return pipeline
+
+    def _file(self, index: int) -> np.ndarray:
+        if self._data.samples["mode"][index] == JPEG and not self._data.pending:
+            return self._data.stored(index)
+        pixels = self._data.image(index)
+        return np.concatenate([np.frombuffer(ppm_header(*pixels.shape[1::-1]), np.uint8), pixels.reshape(-1)])
+
+    def _crop(self, job: Job) -> tuple[Job, torch.Tensor]:
+        if not len(job.indices):
+            return job, torch.empty((0, job.size, job.size, 3), dtype=torch.uint8)
+        if job.size not in self._pipelines:
+            self._pipelines = {job.size: self._build(job.size)}
+        windows = job.windows.astype(np.int32)
+        (images,) = self._pipelines[job.size].run(
+            files=[self._file(index) for index in job.indices.tolist()],
+            flips=windows[:, FLIP].copy(),
+            **{name: windows[:, first : first + 2].copy() for name, first in _PAIRS.items()},
+        )
+        out = torch.from_dlpack(images.as_tensor()).clone()  # type: ignore[attr-defined]
+        if out.is_cuda:  # the copy must end before DALI reuses its buffer, and before another stream reads it
+            torch.cuda.current_stream(out.device).synchronize()
+        return job, out
+
+    def run(self, jobs: Iterator[Job]) -> Generator[tuple[Job, torch.Tensor], None, None]:
+        with closing(ordered_map(self._crop, jobs, threads=1, ahead=2)) as done:
+            yield from done

@@ -1,0 +1,41 @@
+"""Choosing a device, and getting batches onto it without stalling it."""
+
+from functools import cache
+
+import torch
+
+from cgfast.errors import CgfastError
+
+
+def resolve_device(name: str | torch.device | None) -> torch.device:
+    """None or "auto" means CUDA where there is one."""
+    if name is None or name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise CgfastError(f"unknown device {name!r}; use cpu, cuda or cuda:N") from error
+    if device.type == "cpu":
+        return torch.device("cpu")
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise CgfastError(f"the device {name} was asked for, but torch finds {count} of that kind; use the device cpu")
+    return torch.device(device.type, torch.accelerator.current_device_index() if device.index is None else device.index)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On CUDA the copy runs on a side stream, beside the steps already queued, and the host does not wait."""
+    if device.type != "cuda" or not tensor.is_cpu or not tensor.numel():
+        return tensor.to(device)
+    side, main = _side_stream(device), torch.cuda.current_stream(device)
+    with torch.cuda.stream(side):
+        copy = tensor.pin_memory().to(device, non_blocking=True)
+    main.wait_stream(side)
+    copy.record_stream(main)  # or the side stream could reuse the memory while the main one still reads it
+    return copy
