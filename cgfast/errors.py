@@ -8,6 +8,8 @@ from types import ModuleType
 class CgfastError(ValueError):
     """Something is wrong with the user's input; the message says what, where, and what to do."""
 
+    exit_code = 1
+
 
 class BadImageError(CgfastError):
     """One image cannot be used. Commands that take many images report it and go on."""

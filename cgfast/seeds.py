@@ -26,7 +26,8 @@ class Stream(IntEnum):
     FRACTION = 99
     BLOCKS = 100
     AUGMENT = 112
-    EXTRA_CROPS = 1024
+    EXTRA_CROPS = 1 << 10
+    EACH_CLASS = 1 << 20
 
 
 def _signed(value: int) -> int:

@@ -127,14 +127,14 @@ class Dataset:
         catalog = replace(self.catalog, records=self.records) if pending else self.catalog
         return Dataset(self.name, self.samples, self.stores, catalog, pending)
 
-    def labels_as(self, classes: Sequence[str]) -> np.ndarray:
-        """The labels, renumbered by name to follow `classes`."""
+    def labels_as(self, classes: Sequence[str], needed: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The labels, renumbered by name to follow `classes`, which must hold those of the `needed` samples."""
         if not self.classes:
             raise CgfastError(f"{self.name} has no labels; use a folder a class, or a manifest with a label column")
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers.get(name, -1) for name in self.classes])[self.labels]
-        if (labels < 0).any():
-            stranger = self.classes[self.labels[labels.argmin()]]
+        if (labels[needed] < 0).any():
+            stranger = self.classes[self.labels[needed][labels[needed].argmin()]]
             raise CgfastError(f"{self.name} has the class {stranger!r}, which is not one of: {', '.join(classes)}")
         return labels
 

@@ -39,6 +39,10 @@ def open_dataset(data: Data, split: str | None = None) -> Dataset:
     return next(iter(found.values()))
 
 
+def is_converted(path: Path) -> bool:
+    return (path.suffix == ".beton" and path.is_file()) or (path / CATALOG).is_file()
+
+
 def open_splits(path: Path, wanted: Sequence[str]) -> dict[str, Dataset]:
     """Those of the wanted splits that `path` has; or, if it has none at all, the whole of it under ""."""
     if not path.exists():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -83,6 +83,23 @@ class Loader:
             raise CgfastError(f"a batch of {batch_size:,} needs more than the {len(self.samples):,} images there are")
         self._start = 0, 0
         self._backend = self._make_backend(backend, cache)
+
+    @classmethod
+    def for_testing(
+        cls,
+        data: Data,
+        batch_size: int,
+        size: int,
+        trained_on: str,
+        device: torch.device,
+        subset: np.ndarray,
+        world_size: int | None = None,
+    ) -> Self:
+        """Each sample once and in order, with the test crop that goes with a training crop."""
+        crop = "native" if trained_on == "native" else "center"
+        return cls(
+            data, batch_size, size, crop, device, cache=False, shuffle=False, flip=False, subset=subset, world_size=world_size
+        )
 
     def _make_backend(self, name: str, cache: bool | int | str) -> Backend:
         data = self.dataset

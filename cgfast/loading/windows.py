@@ -10,6 +10,7 @@ from cgfast.seeds import Stream, uniform
 
 CROPS = ("resized", "native", "center")
 TOP, LEFT, HEIGHT, WIDTH, SCALED_HEIGHT, SCALED_WIDTH, Y, X, FLIP = range(9)
+SCALED = slice(SCALED_HEIGHT, Y)
 
 AREA = (0.08, 1.0)
 RATIO = 4 / 3

@@ -13,7 +13,8 @@ from numpy import int32 as i32
 from numpy import uint32 as u32
 
 from cgfast.manipulations.numba_lookup import look_up
-from cgfast.manipulations.program import GREY, SCALE, SHIFT, Primitive
+from cgfast.manipulations.program import GREY, Primitive
+from cgfast.normalization import SCALE, SHIFT
 
 Scalar = Any
 kernel = njit(nogil=True, fastmath={"contract", "nnan", "ninf", "nsz"}, error_model="numpy")

@@ -7,11 +7,6 @@ from cgfast.seeds import Array
 
 WEIGHTS = 5
 GREY = (0.2989, 0.587, 0.114)
-MEAN = (0.485, 0.456, 0.406)
-STD = (0.229, 0.224, 0.225)
-# A normalised value is level * SCALE + SHIFT.
-SCALE = tuple(1 / (255 * std) for std in STD)
-SHIFT = tuple(-mean / std for mean, std in zip(MEAN, STD, strict=True))
 
 
 class Primitive(IntEnum):

@@ -1,6 +1,6 @@
 """The pretext task: give each image a class, and the manipulation that goes with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ from cgfast.errors import CgfastError, check_choice
 from cgfast.manipulations.definitions import Manipulation, manipulation
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS, Classes
-from cgfast.seeds import Array
+from cgfast.seeds import Array, Stream, derive
 
 BACKENDS = ("auto", "triton", "numba", "kornia")
 FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -93,6 +93,11 @@ class PretextTask:
         images = images.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
         return backend.run(images, planner.program(*drawn), channels_last, dtype)
 
+    def each_class(self, seeds: torch.Tensor) -> Iterator[Plan]:
+        """For each class, a plan that gives it to every image: a test that no lucky draw of labels can tilt."""
+        for label in range(len(self.classes)):
+            yield self.draw(derive(seeds, Stream.EACH_CLASS + label), torch.full_like(seeds, label))
+
     def _backend_for(self, device: torch.device) -> str:
         if self.backend != "auto":
             return self.backend
@@ -120,6 +125,8 @@ def _classes(task: TaskSpec) -> Classes:
     def resolve(spec: Spec) -> Manipulation:
         return spec if isinstance(spec, Manipulation) else manipulation(spec)
 
+    if isinstance(task, str) and "," in task:
+        task = [name.strip() for name in task.split(",")]
     if isinstance(task, str):
         check_choice("task", task, PRESETS)
         return dict(PRESETS[task])

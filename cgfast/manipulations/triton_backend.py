@@ -11,8 +11,8 @@ import triton
 import triton.language as tl
 
 from cgfast.errors import CgfastError
-from cgfast.manipulations import program as spec
-from cgfast.manipulations.program import Primitive, Program
+from cgfast.manipulations.program import GREY, WEIGHTS, Primitive, Program
+from cgfast.normalization import SCALE, SHIFT
 
 ELEMENTS_PER_BLOCK = 1024
 PIXELS_PER_COUNT = 2048
@@ -21,10 +21,10 @@ _TABLE = tl.constexpr(int(Primitive.TABLE))
 _EQUALIZE = tl.constexpr(int(Primitive.EQUALIZE))
 _STENCIL = tl.constexpr(int(Primitive.STENCIL))
 _COLOUR = tl.constexpr(int(Primitive.COLOUR))
-_WEIGHTS = tl.constexpr(spec.WEIGHTS)
-_GREY_R, _GREY_G, _GREY_B = map(tl.constexpr, spec.GREY)
-_SCALE_R, _SCALE_G, _SCALE_B = map(tl.constexpr, spec.SCALE)
-_SHIFT_R, _SHIFT_G, _SHIFT_B = map(tl.constexpr, spec.SHIFT)
+_WEIGHTS = tl.constexpr(WEIGHTS)
+_GREY_R, _GREY_G, _GREY_B = map(tl.constexpr, GREY)
+_SCALE_R, _SCALE_G, _SCALE_B = map(tl.constexpr, SCALE)
+_SHIFT_R, _SHIFT_G, _SHIFT_B = map(tl.constexpr, SHIFT)
 
 
 @triton.jit

@@ -1,10 +1,14 @@
-"""Normalising images that no kernel has touched, as the fused kernels do."""
+"""ImageNet's mean and deviation, which every model here takes its input in."""
 
 from functools import cache
 
 import torch
 
-from cgfast.manipulations.program import SCALE, SHIFT
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+# A normalised value is level * SCALE + SHIFT.
+SCALE = tuple(1 / (255 * std) for std in STD)
+SHIFT = tuple(-mean / std for mean, std in zip(MEAN, STD, strict=True))
 
 
 @cache

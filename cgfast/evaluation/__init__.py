@@ -1,0 +1,1 @@
+"""The detector, its metrics and reports, and export."""

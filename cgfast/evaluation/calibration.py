@@ -1,0 +1,54 @@
+"""What validation data decides: a temperature for the probabilities, and thresholds for a false-alarm rate."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cgfast.errors import CgfastError, check_choice
+
+PHOTO_NAMES = ("photo", "photos", "photograph", "photographs", "ni", "natural", "real", "pg", "authentic", "none")
+TEMPERATURES = np.geomspace(0.25, 20, 200)
+
+
+def with_temperature(probabilities: np.ndarray, temperature: float | None) -> np.ndarray:
+    """Softer or sharper, in the same order."""
+    if temperature is None:
+        return probabilities
+    powers = (probabilities / probabilities.max(-1, keepdims=True)) ** (1 / temperature)
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature with the least log loss, each class counting equally."""
+    counts = np.bincount(labels)[labels]
+    # Platt's soft targets: a few validation images, all judged rightly, are no proof of certainty.
+    targets = np.repeat(1 / (counts[:, None] + 2) / (probabilities.shape[1] - 1), probabilities.shape[1], 1)
+    targets[np.arange(len(labels)), labels] = (counts + 1) / (counts + 2)
+    losses = [
+        -(targets / counts[:, None] * np.log(with_temperature(probabilities, each).clip(min=1e-300))).sum()
+        for each in TEMPERATURES
+    ]
+    return float(TEMPERATURES[np.argmin(losses)])
+
+
+def photo_class(classes: Sequence[str], name: str | None) -> int | None:
+    """The class that should raise no alarm: the one named, or the one with a usual name for photographs."""
+    if name is not None:
+        check_choice("--photo-class", name, classes)
+        return classes.index(name)
+    found = [number for number, each in enumerate(classes) if each.lower() in PHOTO_NAMES]
+    return found[0] if len(found) == 1 else None
+
+
+def threshold_at(photo_scores: np.ndarray, rate: float) -> float:
+    """The score that a new photo from the same source exceeds with probability `rate` at most (split conformal)."""
+    if not 0 < rate < 1:
+        raise CgfastError(f"--false-alarm is a rate between 0 and 1, such as 0.05, not {rate}")
+    rank = math.ceil((len(photo_scores) + 1) * (1 - rate) - 1e-9)
+    if rank > len(photo_scores):
+        raise CgfastError(
+            f"a false-alarm rate of {rate} takes at least {math.ceil(1 / rate - 1e-9) - 1:,} validation photos, "
+            f"and this run had {len(photo_scores):,}"
+        )
+    return float(np.sort(photo_scores)[rank - 1])

@@ -1,0 +1,79 @@
+"""What `Detector.predict` accepts: files, folders, datasets, arrays and Pillow images."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from cgfast.data.dataset import Dataset
+from cgfast.data.decode import decode, to_rgb
+from cgfast.data.entries import Entry, unreadable
+from cgfast.data.folders import walk
+from cgfast.data.opening import is_converted, open_dataset
+from cgfast.data.processing import Processing
+from cgfast.errors import BadImageError, CgfastError
+
+
+class Input(NamedTuple):
+    path: str | None
+    load: Callable[[], np.ndarray]
+    """Returns the pixels as the model must see them."""
+
+
+def expand(given: Any, processing: Processing) -> Iterator[Input]:
+    def processed(load: Callable[[], np.ndarray]) -> np.ndarray:
+        return processing.apply(load())
+
+    if isinstance(given, str | os.PathLike) and is_converted(Path(given)):
+        given = open_dataset(given)
+    if isinstance(given, Dataset):
+        data = given.matching(processing)
+        yield from (Input(path, partial(data.image, index)) for index, path in enumerate(data.paths))
+    elif isinstance(given, str | os.PathLike):
+        for entry in _entries(Path(given)):
+            yield Input(entry.path, partial(processed, partial(_from_entry, entry)))
+    elif isinstance(given, Image.Image):
+        # Read here, not on a worker thread: the caller may close or reuse the image as soon as we ask for the next.
+        yield Input(getattr(given, "filename", "") or None, partial(processed, _now(given)))
+    elif isinstance(given, np.ndarray) and given.ndim != 4:
+        yield Input(None, partial(processed, _now(_from_array(given))))
+    elif isinstance(given, Iterable) and not isinstance(given, bytes) and not hasattr(given, "is_cuda"):
+        for each in given:
+            yield from expand(each, processing)
+    else:
+        raise CgfastError(f"cannot predict on {type(given).__name__}; give paths, NumPy arrays or Pillow images")
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    if not path.is_dir():
+        yield Entry(str(path), path)
+        return
+    entry = None
+    for entry in walk(path, f"{path}/".removeprefix("./")):
+        yield entry
+    if entry is None:
+        yield unreadable(str(path), "no images in this folder")
+
+
+def _from_entry(entry: Entry) -> np.ndarray:
+    return decode(entry.read()).pixels
+
+
+def _now(image: Image.Image) -> Callable[[], np.ndarray]:
+    try:
+        return to_rgb(image).view
+    except (OSError, BadImageError) as error:
+        return partial(_from_entry, unreadable("", str(error)))
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    if array.dtype not in (np.uint8, np.uint16) or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise CgfastError(
+            f"an image array must be uint8 or uint16, H x W (x 3 or 4) in RGB order, not {array.dtype} {array.shape}"
+        )
+    return Image.fromarray(array if array.dtype == np.uint8 else np.rint(array / 257).astype(np.uint8))

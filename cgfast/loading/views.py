@@ -1,0 +1,41 @@
+"""The fixed sets of crops by which a whole image is judged."""
+
+import numpy as np
+
+from cgfast.loading import windows
+from cgfast.loading.resize import cut
+
+SCORINGS = ("center", "ten", "tiled")
+MAX_TILES = 12
+
+
+def _spread(count: int) -> np.ndarray:
+    return np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+
+
+def view_windows(height: int, width: int, size: int, crop: str, scoring: str, most_tiles: int = MAX_TILES) -> np.ndarray:
+    """The centre; the corners and centre with their mirror images; or a grid, which spreads out on large images."""
+    shape = np.array([[height, width]])
+    if scoring == "tiled":
+        sides = shape[0] if crop == "native" else windows.scaled(shape, size, shape * 0)[0, windows.SCALED]
+        counts = -(-sides // size)
+        while counts.prod() > most_tiles:
+            counts[counts.argmax()] -= 1
+        places = np.array([(y, x) for y in _spread(counts[0]) for x in _spread(counts[1])])
+    else:
+        places = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)] * 2)[: 10 if scoring == "ten" else 1]
+    shapes = shape.repeat(len(places), 0)
+    if crop == "native":
+        found = windows.native(shapes, size, places.clip(max=1 - 1e-9))
+    else:
+        found = windows.scaled(shapes, size, places)
+    if scoring == "ten":
+        found[5:, windows.FLIP] = 1
+    return found
+
+
+def cut_views(pixels: np.ndarray, found: np.ndarray, size: int) -> np.ndarray:
+    """uint8, windows x size x size x 3."""
+    out = np.empty((len(found), size, 3 * size), np.uint8)
+    cut(np.require(pixels, requirements="CW"), 0, 0, found, out)
+    return out.reshape(len(found), size, size, 3)

@@ -1,0 +1,106 @@
+"""A backbone with a linear head, whose saved weights have the key names of the library that defines it."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import nn
+
+from cgfast.errors import CgfastError, check_choice
+from cgfast.normalization import MEAN, STD
+from cgfast.text import some
+
+RESNETS = (
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "resnext50_32x4d",
+    "resnext101_32x8d",
+    "wide_resnet50_2",
+    "wide_resnet101_2",
+)
+TIMM = "timm:"
+
+Weights = Mapping[str, torch.Tensor]
+
+
+class Network(nn.Module):
+    """Takes images normalised with ImageNet's mean and deviation, whatever the backbone itself expects."""
+
+    def __init__(self, architecture: str, classes: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.backbone, self.width, mean, std = _backbone(architecture)
+        self.fc = nn.Linear(self.width, classes)
+        self._renormalizes = (tuple(mean), tuple(std)) != (MEAN, STD)
+        ours, theirs = torch.tensor([MEAN, STD]).view(2, 3, 1, 1), torch.tensor([mean, std]).view(2, 3, 1, 1)
+        self.scale = nn.Buffer(ours[1] / theirs[1], persistent=False)
+        self.shift = nn.Buffer((ours[0] - theirs[0]) / theirs[1], persistent=False)
+
+    def features(self, images: torch.Tensor) -> torch.Tensor:
+        return self.backbone(torch.addcmul(self.shift, images, self.scale) if self._renormalizes else images)
+
+    def head(self, features: torch.Tensor) -> torch.Tensor:
+        """In float32: half precision would round the probabilities to two digits."""
+        with torch.autocast(features.device.type, enabled=False):
+            return self.fc(features.float())
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.head(self.features(images))
+
+    def check_size(self, size: int) -> None:
+        """ResNets take any size, but some other models take only their own."""
+        if self.architecture not in RESNETS:
+            try:
+                with torch.no_grad():
+                    self.eval()(torch.zeros(1, 3, size, size))
+            except (AssertionError, RuntimeError) as error:
+                raise CgfastError(f"{self.architecture} does not take --size {size}: {error}") from error
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        state = self.state_dict()
+        return {key.removeprefix("backbone."): value.detach().cpu().contiguous() for key, value in state.items()}
+
+    def load_backbone(self, weights: Weights, source: object) -> None:
+        """Load strictly: a weight that is missing, left over or of another shape is an error."""
+        own = self.backbone.state_dict()
+        problems = {
+            "missing": [key for key in own if key not in weights and not key.endswith("num_batches_tracked")],
+            "unexpected": [key for key in weights if key not in own],
+            "wrong shape": [key for key in weights if key in own and weights[key].shape != own[key].shape],
+        }
+        if any(problems.values()):
+            details = "; ".join(f"{problem}: {some(keys, 3)}" for problem, keys in problems.items() if keys)
+            raise CgfastError(f"the weights in {source} do not fit {self.architecture} ({details})")
+        self.backbone.load_state_dict(own | dict(weights))
+
+    @torch.no_grad()
+    def absorb_standardisation(self, mean: torch.Tensor, std: torch.Tensor) -> None:
+        """Turn a head that was fitted to (features - mean) / std into one for the features themselves."""
+        self.fc.weight /= std
+        self.fc.bias -= self.fc.weight @ mean
+
+
+def _backbone(architecture: str) -> tuple[nn.Module, int, Sequence[float], Sequence[float]]:
+    if architecture.startswith(TIMM):
+        model = timm_model(architecture, pretrained=False)
+        return model, model.head_hidden_size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+    check_choice("model", architecture, (*RESNETS, f"{TIMM}NAME"))
+    from torchvision.models import get_model
+
+    resnet = get_model(architecture)
+    width, resnet.fc = resnet.fc.in_features, nn.Identity()
+    return resnet, width, MEAN, STD
+
+
+def timm_model(architecture: str, pretrained: bool) -> nn.Module:
+    import timm
+
+    name = architecture.removeprefix(TIMM)
+    if ":" in name or not timm.is_model(name):
+        raise CgfastError(f"timm has no model {name!r}; names look like {TIMM}resnet50.a1_in1k")
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=0)
+    except Exception as error:  # the hub's client raises many types
+        raise CgfastError(f"cannot get {architecture}: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,1 @@
+"""What a run folder holds: config, weights, checkpoints and metrics."""

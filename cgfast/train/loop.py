@@ -1,0 +1,145 @@
+"""The one loop: step, log, validate, save."""
+
+import math
+import time
+from contextlib import ExitStack, closing
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from cgfast.errors import CgfastError
+from cgfast.loading.loader import Loader
+from cgfast.models.precision import autocast
+from cgfast.runs.config import Config
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.metrics import MetricsLog
+from cgfast.terminal import Progress
+from cgfast.train.interruptions import Interrupted, Interruptions
+from cgfast.train.step import Stepper
+from cgfast.train.tally import Tally
+
+MOST_VALIDATIONS = 20
+MAX_SAVING_SHARE = 0.02  # the end of an epoch saves unless that would take more than this share of the time
+
+
+class Loop:
+    def __init__(self, stepper: Stepper, loader: Loader, validation: Loader | None, folder: RunFolder, config: Config) -> None:
+        self._stepper, self._loader, self._validation = stepper, loader, validation
+        self._folder, self._config, self._ranks = folder, config, stepper.ranks
+        self._interruptions = Interruptions()
+        self._log: MetricsLog | None = None
+        self.step, self._seconds = 0, 0.0
+        self.last_row: dict[str, Any] = {}
+        # Only rank 0 needs to see the folder, so nodes need no shared disk.
+        if state := self._ranks.from_leader(folder.load_checkpoint):
+            stepper.restore(state)
+            self.step, self._seconds = state["step"], state["seconds"]
+            self._ranks.say(f"resuming at step {self.step:,} of {stepper.steps:,}")
+        self._logged_step, self._saved_step, self._waited_s, self._saving_s = self.step, self.step, 0.0, 0.0
+        self._logged_at = self._saved_at = time.perf_counter()
+
+    def run(self) -> None:
+        """Train until the schedule ends or --max-steps is reached."""
+        recipe, steps = self._stepper.recipe, self._stepper.steps
+        stop = min(steps, self._config.max_steps or steps)
+        with ExitStack() as stack:
+            stack.enter_context(self._interruptions)
+            if self._ranks.leads:
+                self._log = stack.enter_context(closing(MetricsLog(self._folder, self.step)))
+            images = recipe.batch_size
+            progress = stack.enter_context(Progress("training", stop * images, self.step * images, self._ranks.leads))
+            batches = stack.enter_context(closing(self._loader.steps(self.step, stop, lambda at: recipe.size_at(at, steps))))
+            self._logged_at = time.perf_counter()
+            while self.step < stop:
+                asked = time.perf_counter()
+                batch = next(batches)
+                self._waited_s += time.perf_counter() - asked
+                self._stepper(batch, self.step)
+                self.step += 1
+                self._after_step(stop, progress)
+                progress.advance(images)
+
+    def _after_step(self, stop: int, progress: Progress) -> None:
+        epoch, within = divmod(self.step, len(self._loader))
+        unsaved_s = time.perf_counter() - self._saved_at
+        due = unsaved_s >= 60 * self._config.checkpoint_minutes
+        due |= not within and MAX_SAVING_SHARE * unsaved_s >= self._saving_s
+        signal, saves = self._agree(due or self.step == stop)
+        validates = self.step == stop or (not within and epoch % -(-self._stepper.recipe.epochs // MOST_VALIDATIONS) == 0)
+        if signal or saves or validates or self.step % self._config.log_every == 0:
+            row = self._training_row()
+            if validates and self._validation and not signal:
+                results = self._validate(self._validation)
+                signal, _ = self._agree(False)
+                row |= {} if signal else results
+            if self._log:
+                self._log.write(row)
+            self.last_row |= row
+            shown = [f"{key} {self.last_row[key]:.3f}" for key in ("loss", "val_accuracy") if key in self.last_row]
+            progress.detail = "  ".join([f"epoch {math.ceil(row['epoch'])}/{self._stepper.recipe.epochs}", *shown])
+            if signal or saves:
+                self._save()
+            self._logged_at = time.perf_counter()
+        if signal:
+            raise Interrupted(f"stopped and saved at step {self.step:,}; the same command carries on", signal)
+
+    def _agree(self, saves: bool) -> tuple[int, bool]:
+        """Clocks and signals differ between ranks, and all must act at the same step."""
+        wishes = torch.tensor([self._interruptions.signal, saves])
+        if self._ranks.count > 1:
+            dist.all_reduce(wishes, dist.ReduceOp.MAX, group=self._ranks.control)
+        return int(wishes[0]), bool(wishes[1])
+
+    def _training_row(self) -> dict[str, Any]:
+        recipe, results = self._stepper.recipe, self._stepper.tally.collect()
+        if not math.isfinite(results["loss"]):
+            raise self._diverged("loss is")
+        elapsed_s = time.perf_counter() - self._logged_at
+        self._seconds += elapsed_s
+        row = {
+            "step": self.step,
+            "epoch": self.step / len(self._loader),
+            "samples": self.step * recipe.batch_size,
+            "seconds": self._seconds,
+            "learning_rate": recipe.learning_rate * recipe.rate_factor(self.step - 1, self._stepper.steps),
+            "images_per_second": (self.step - self._logged_step) * recipe.batch_size / elapsed_s,
+            "data_wait_share": self._waited_s / elapsed_s,
+        }
+        self._logged_step, self._waited_s = self.step, 0.0
+        return row | results
+
+    def _diverged(self, what: str) -> CgfastError:
+        kept = f"the checkpoint of step {self._saved_step:,} is kept" if self._saved_step else "nothing was saved"
+        return CgfastError(f"the {what} not finite by step {self.step:,}; {kept}. Start again with a lower --learning-rate")
+
+    @torch.no_grad()
+    def _validate(self, loader: Loader) -> dict[str, Any]:
+        objective, dtype = self._stepper.objective, self._stepper.dtype
+        for buffer in objective.buffers() if self._ranks.count > 1 else ():
+            dist.broadcast(buffer, 0)  # score the model that is saved, which has rank 0's statistics
+        tally = Tally(objective.classes, self._ranks)
+        objective.eval()
+        with closing(loader.steps(0, len(loader))) as batches:
+            for batch in batches:
+                if self._interruptions.signal:
+                    break
+                for inputs, targets in objective.validation_samples(batch, dtype) if len(batch.seeds) else ():
+                    with autocast(self._ranks.device, dtype):
+                        tally.add(*objective(inputs, targets), targets)
+        objective.train()
+        results = tally.collect("val_")
+        return results if math.isfinite(results["val_loss"]) else {key: results[key] for key in results if key != "val_loss"}
+
+    def _save(self) -> None:
+        def save() -> None:
+            state = self._stepper.state()
+            # The loss of a step says nothing about the update that followed it.
+            if not torch.stack([value.sum().isfinite() for value in state["objective"].values()]).all():
+                raise self._diverged("weights are")
+            self._folder.save_checkpoint(state | {"step": self.step, "seconds": self._seconds})
+
+        started = time.perf_counter()
+        self._ranks.from_leader(save)
+        self._saved_step, self._saved_at = self.step, time.perf_counter()
+        self._saving_s = self._saved_at - started

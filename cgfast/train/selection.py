@@ -1,0 +1,92 @@
+"""Which images a run trains on and which it validates on. The two share no image and no group."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cgfast.data.audit import all_digests, found_in
+from cgfast.data.catalog import checksum
+from cgfast.data.dataset import Dataset, concatenate
+from cgfast.data.opening import open_dataset, open_splits
+from cgfast.data.splits import group_numbers, partition, take_fraction
+from cgfast.errors import CgfastError
+from cgfast.runs.config import Config
+
+HELD_OUT_SHARE = 0.1
+MOST_HELD_OUT = 2000
+
+
+@dataclass(frozen=True)
+class Part:
+    data: Dataset
+    indices: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def records(self) -> np.ndarray:
+        return self.data.records[self.indices]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.data.labels[self.indices]
+
+    def classes(self) -> list[str]:
+        return [self.data.classes[label] for label in np.unique(self.labels)]
+
+    def group_names(self) -> list[str]:
+        groups = self.data.groups
+        return sorted({groups[index] for index in self.indices.tolist()} - {""}) if groups else []
+
+    def group_numbers(self) -> np.ndarray:
+        return group_numbers(len(self.data), self.data.groups, self.data.records["digest"])[self.indices]
+
+    def take(self, positions: np.ndarray) -> "Part":
+        return Part(self.data, self.indices[positions])
+
+    def identity(self) -> str:
+        return f"{len(self):,} images ({checksum(self.indices.tobytes() + self.data.fingerprint().encode()):016x})"
+
+
+def whole(data: Dataset) -> Part:
+    return Part(data, np.arange(len(data)))
+
+
+def open_parts(config: Config) -> tuple[Part, Part | None]:
+    """--data and --val-data. A source with splits gives its train split, and its val split by default."""
+    if not config.data:
+        raise CgfastError("--data is required")
+    wanted = ["train"] if config.val_data else ["train", "val"]
+    found = [open_splits(Path(path), wanted) for path in config.data]
+    for path, splits in zip(config.data, found, strict=True):
+        if not {"", "train"} & splits.keys():
+            raise CgfastError(f"{path} has splits, but no train split")
+    data = open_dataset([splits.get("") or splits["train"] for splits in found])
+    if config.stage != "pretext":
+        data.labels_as(data.classes)
+    own = [splits["val"] for splits in found if "val" in splits]
+    validation = open_dataset(config.val_data, "val") if config.val_data else concatenate(own) if own else None
+    return whole(data), whole(validation.matching(data.catalog.processing)) if validation else None
+
+
+def select(train: Part, validation: Part | None, config: Config, say: Callable[[str], Any]) -> tuple[Part, Part | None]:
+    """Apply --fraction, keep validation apart from training, and hold photos out for a pretext run."""
+    if config.fraction < 1:
+        groups = np.arange(len(train)) if config.ignore_groups else train.group_numbers()
+        train = train.take(take_fraction(train.labels, groups, config.fraction, config.seed))
+    if validation:
+        shared = found_in(validation.records, all_digests(train.records))
+        if validation.data.groups:
+            shared |= np.isin(np.array(validation.data.groups)[validation.indices], train.group_names())
+        if shared.any():
+            say(f"left out {shared.sum():,} of {len(shared):,} validation images: they, or their groups, are trained on")
+        validation = validation.take(~shared) or None
+    if validation is None and config.stage == "pretext" and len(train) * HELD_OUT_SHARE >= 1:
+        share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(train))
+        held = partition(np.zeros(len(train)), train.group_numbers(), (1 - share, share), config.seed) == 1
+        train, validation = train.take(~held), train.take(held) or None
+    return train, validation
