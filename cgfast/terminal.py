@@ -11,6 +11,10 @@ from cgfast.text import printable
 LOG_INTERVAL_S = 10
 
 
+def show(result: str) -> None:
+    print(printable(result))
+
+
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 

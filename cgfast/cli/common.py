@@ -34,9 +34,5 @@ def print_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
 
 
-def show(text: str) -> None:
-    print(printable(text))
-
-
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"

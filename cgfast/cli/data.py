@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from cgfast.cli.common import Args, Commands, command, print_json, show, switch
+from cgfast.cli.common import Args, Commands, command, print_json, switch
+from cgfast.terminal import show
 from cgfast.terminal import note, table
 from cgfast.text import some
 

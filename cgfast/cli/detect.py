@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cgfast.cli.common import Args, Commands, command, figure, print_json, show, switch
+from cgfast.cli.common import Args, Commands, command, figure, print_json, switch
+from cgfast.terminal import show
 from cgfast.terminal import note, table
 from cgfast.text import csv_text, printable
 

@@ -3,7 +3,8 @@
 from importlib import import_module
 from pathlib import Path
 
-from cgfast.cli.common import Args, Commands, command, print_json, show, switch
+from cgfast.cli.common import Args, Commands, command, print_json, switch
+from cgfast.terminal import show
 
 
 def register(commands: Commands) -> None:

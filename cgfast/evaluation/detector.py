@@ -110,6 +110,11 @@ class Detector:
                 prediction.probabilities = dict(zip(self.classes, probabilities.tolist(), strict=True))
             yield prediction
 
+    def crops(self, image: Any) -> np.ndarray:
+        """What the network sees of one image, uint8 N x 3 x size x size: the input of an exported ONNX model."""
+        (item,) = expand(image, self.processing)
+        return np.ascontiguousarray(self.classifier.views(item.load()).transpose(0, 3, 1, 2))
+
     def score(self, inputs: Iterable[Input]) -> Iterator[tuple[Prediction, np.ndarray | None]]:
         """Each input's path, warning or error, and its probabilities: the mean over its views, then calibrated."""
         for prediction, rows in over_views(inputs, self._prepare, self.classifier, self.classifier.batch_size):

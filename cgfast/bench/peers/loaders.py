@@ -1,0 +1,97 @@
+"""Crop and flip to uint8 batches with DataLoader and Pillow, FFCV and DALI. Each function starts an endless stream."""
+
+import random
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from cgfast.loading.ffcv import decoder
+
+Stream = Callable[[], Generator[torch.Tensor, None, None]]
+ENDLESS = 200_000
+
+
+class Files(torch.utils.data.Dataset[Any]):
+    def __init__(self, files: Sequence[Path], transform: Callable[[Image.Image], Any]) -> None:
+        self._files, self._transform = files, transform
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, index: int) -> Any:
+        image = Image.open(self._files[index])
+        return self._transform(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def pillow(files: Sequence[Path], batch_size: int, size: int, crop: str, threads: int, device: torch.device) -> Stream:
+    from torchvision import transforms
+
+    cut = transforms.RandomResizedCrop(size) if crop == "resized" else transforms.RandomCrop(size)
+    dataset = Files(files, transforms.Compose([cut, transforms.RandomHorizontalFlip(), np.array]))
+
+    def stream() -> Generator[torch.Tensor, None, None]:
+        order = random.choices(range(len(files)), k=ENDLESS)
+        pin = device.type == "cuda"
+        for images in torch.utils.data.DataLoader(
+            dataset, batch_size, sampler=order, num_workers=threads, pin_memory=pin, multiprocessing_context="fork"
+        ):
+            yield images.to(device, non_blocking=True)
+
+    return stream
+
+
+def write_with_ffcv(files: Sequence[Path], out: Path, mode: str, threads: int) -> None:
+    from ffcv.fields import IntField, RGBImageField
+    from ffcv.writer import DatasetWriter
+
+    largest = max(3 * image.width * image.height for image in map(Image.open, files[:2000]))
+    page_bytes = max(8 << 20, 2 << largest.bit_length())  # it waits for ever on a sample that is larger than a page
+    fields = {"image": RGBImageField(mode, jpeg_quality=90), "label": IntField()}
+    DatasetWriter(str(out), fields, page_bytes, threads).from_indexed_dataset(Files(files, lambda image: (image, 0)))
+
+
+def ffcv(path: Path, count: int, batch_size: int, size: int, crop: str, threads: int, device: torch.device) -> Stream:
+    from ffcv import Loader, transforms
+
+    steps = [decoder(crop, size), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    steps += [transforms.ToDevice(device, non_blocking=True)] * (device.type == "cuda")
+    order = random.choices(range(count), k=ENDLESS)
+    loader = Loader(str(path), batch_size, threads, indices=order, pipelines={"image": steps, "label": None})
+
+    def stream() -> Generator[torch.Tensor, None, None]:
+        batches = iter(loader)
+        try:
+            yield from (images for (images,) in batches)
+        finally:
+            batches.close()
+            batches.join()
+
+    return stream
+
+
+def dali(files: Sequence[Path], batch_size: int, size: int, crop: str, threads: int, device: torch.device) -> Stream:
+    from nvidia.dali import Pipeline, fn
+
+    on_gpu = device.type == "cuda"
+    options = {"device": "mixed"} if on_gpu else {"device": "cpu", "use_fast_idct": True}
+    pipeline = Pipeline(batch_size, threads, device.index if on_gpu else None)
+    with pipeline:
+        encoded, _ = fn.readers.file(files=list(map(str, files)), shuffle_after_epoch=True)
+        if crop == "resized":  # both decoders read only the region of the crop
+            images = fn.decoders.image_random_crop(encoded, random_area=(0.08, 1), **options)
+            images = fn.resize(images, size=(size, size), antialias=True)
+        else:
+            places = {name: fn.random.uniform(range=(0, 1)) for name in ("crop_pos_x", "crop_pos_y")}
+            images = fn.decoders.image_crop(encoded, crop=(size, size), **places, **options)
+        pipeline.set_outputs(fn.flip(images, horizontal=fn.random.coin_flip()))
+    pipeline.build()
+
+    def stream() -> Generator[torch.Tensor, None, None]:
+        while True:
+            yield pipeline.run()[0]
+
+    return stream

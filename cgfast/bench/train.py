@@ -1,0 +1,108 @@
+"""`cgfast bench train`: each stage of pretext training alone, then all together, to show which one limits it."""
+
+import os
+import time
+from collections.abc import Generator
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cgfast.bench.images import scratch_images
+from cgfast.bench.loader import our_stream, steady
+from cgfast.bench.timing import Settings, Turn, race, repeatedly, report
+from cgfast.data.convert import Options, convert
+from cgfast.data.dataset import Dataset, MappedFile
+from cgfast.data.opening import is_converted, open_dataset
+from cgfast.loading.loader import Batch
+from cgfast.loading.transfer import resolve_device
+from cgfast.manipulations.task import PretextTask
+from cgfast.models.network import Network
+from cgfast.runs.config import Config
+from cgfast.seeds import permutation
+from cgfast.train.objectives import Pretext
+from cgfast.train.ranks import Ranks
+from cgfast.train.recipes import choose_recipe
+from cgfast.train.step import Stepper
+
+PAPER_SAMPLES = {"a tenth of ImageNet": 13_450_000, "all of ImageNet": 134_500_000}
+PAPER_HOURS = {"a tenth of ImageNet": 14, "all of ImageNet": 144}
+
+
+def _disk(data: Dataset) -> Turn:
+    """Random samples, one at a time, after asking the system to forget them."""
+
+    def turn() -> float:
+        samples = data.samples[permutation(len(data), time.time_ns())[:300]]
+        elapsed_s = 0.0
+        for sample in samples:
+            store = data.stores[sample["store"]]
+            with (store.path if isinstance(store, MappedFile) else store).open("rb", buffering=0) as file:
+                if hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                start = time.perf_counter()
+                os.pread(file.fileno(), int(sample["size"]), int(sample["offset"]))
+                elapsed_s += time.perf_counter() - start
+        return len(samples) / elapsed_s
+
+    return turn
+
+
+def pretext_stepper(settings: Settings, batch_size: int, **options: Any) -> Stepper:
+    config = Config(model=settings.model, size=settings.size, batch_size=batch_size, **options)
+    task, ranks = PretextTask(), Ranks(resolve_device(settings.device))
+    torch.backends.cudnn.benchmark = True
+    objective = Pretext(Network(settings.model, len(task.classes)), task)
+    return Stepper(objective, choose_recipe(config, batch_size, 1), config, ranks, steps=10**9)
+
+
+def training_stream(stepper: Stepper, images: Any) -> Generator[torch.Tensor, None, None]:
+    """Train on each of `images`, a generator of uint8 batches."""
+    with closing(images):
+        for step, pixels in enumerate(images):
+            seeds = torch.arange(step * len(pixels), (step + 1) * len(pixels), device=pixels.device)
+            stepper(Batch(pixels, seeds, seeds, seeds), step)
+            yield pixels
+
+
+def _measure(settings: Settings, path: Path) -> dict[str, Any]:
+    device = resolve_device(settings.device)
+    batch_size = settings.batch_size or (32 if device.type == "cpu" else 256)
+    wait = (lambda: None) if device.type == "cpu" else torch.accelerator.synchronize
+    torch.set_num_threads(settings.cores)
+    stream, stepper = our_stream(path, settings, batch_size, cache=False), pretext_stepper(settings, batch_size)
+    with closing(stream()) as batches:
+        images = next(batches)
+    seeds = torch.arange(batch_size, device=device)
+    batch = Batch(images, seeds, seeds, seeds)
+    fixed = training_stream(stepper, (images for _ in count()))
+
+    def together() -> float:
+        with closing(training_stream(stepper, stream())) as steps:
+            return repeatedly(lambda: len(next(steps)), 4 * settings.seconds, wait)()
+
+    stages = {
+        "disk": _disk(open_dataset(path)),
+        "decode": steady(stream, batch_size, settings),
+        "manipulations": repeatedly(lambda: len(stepper.objective.samples(batch, stepper.dtype)[0]), settings.seconds, wait),
+        "model": repeatedly(lambda: len(next(fixed)), 4 * settings.seconds, wait),
+    }
+    case = race("stage", stages | {"together": together}, settings.rounds)
+    rates = {name: rate["median"] for name, rate in case["images_per_second"].items()}
+    limit = min(stages, key=rates.__getitem__)
+    hours = {name: round(samples / rates["together"] / 3600, 2) for name, samples in PAPER_SAMPLES.items()}
+    conclusions = [
+        f"The limit here is the {limit} ({settings.model}, {settings.size} px, batch {batch_size}, {stepper.dtype}).",
+        *(f"Projected for 105 epochs of {name}: {hours[name]:,.1f} h (the paper took {PAPER_HOURS[name]})." for name in hours),
+    ]
+    return report(settings, [case], device, model=settings.model, limit=limit, projected_hours=hours, conclusions=conclusions)
+
+
+def run(settings: Settings) -> dict[str, Any]:
+    if settings.data and is_converted(settings.data):
+        return _measure(settings, settings.data)
+    with scratch_images(settings.data, 1000) as (folder, _):
+        convert(folder / "images", folder / "data.beton", Options())
+        return _measure(settings, folder / "data.beton")

@@ -1,0 +1,1 @@
+"""Showing what cgfast does: the preview picture and the demo."""

@@ -1,0 +1,56 @@
+"""`cgfast demo`: the whole job, as the commands that a user would type."""
+
+import os
+import shlex
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+from cgfast.demo.images import write_images
+from cgfast.machine import cores
+from cgfast.terminal import show
+
+_MODULES = {"cgfast": "cgfast", "torchrun": "torch.distributed.run"}
+
+
+def _steps(quick: bool) -> list[tuple[str, str]]:
+    torchrun = f"torchrun --standalone --nproc-per-node {min(2, cores())} -m cgfast.train"
+    small = "--size 64 --batch-size 32 --device cpu --epochs"
+    return [
+        ("Store the training photos, without labels", "cgfast convert photos.csv photos.beton"),
+        ("Store the labelled images, split by source", "cgfast convert labelled.csv labelled.beton"),
+        ("Look for leaks and shortcuts", "cgfast inspect labelled-train.beton labelled-test.beton"),
+        ("See the nine pretext classes", "cgfast preview images/photo/astronaut-00.jpg --out preview.png"),
+        (
+            "Pretrain: tell the manipulations apart",
+            f"{torchrun} pretext --data photos.beton --out runs/pre --recipe fast --model resnet18 {small} {1 if quick else 100}",
+        ),
+        (
+            "Fine-tune: tell renders from photos",
+            f"cgfast train finetune --init runs/pre --data labelled-train.beton --out runs/cg {small} {1 if quick else 30}",
+        ),
+        ("Score it on unseen sources", "cgfast evaluate runs/cg --data labelled-test.beton --report report.html"),
+        ("Use it", "cgfast predict runs/cg images/cg/scene00-00.jpg images/photo/chelsea-00.jpg"),
+    ]
+
+
+def run_demo(out: Path, quick: bool) -> int:
+    names = (out if number == 1 else out.with_name(f"{out.name}-{number}") for number in count(1))
+    folder = next(name for name in names if not name.exists() or (name.is_dir() and not any(name.iterdir())))
+    scenes = 8 if quick else 32
+    show(f"# Cutting up ten photos and rendering {scenes} scenes with Mitsuba")
+    write_images(folder, scenes)
+    show(f"$ cd {shlex.quote(str(folder))}")
+    # The steps run in another folder, and must find this same cgfast from there.
+    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": str(cores())}
+    for title, line in _steps(quick):
+        print(f"\n# {title}\n$ {line}", flush=True)
+        program, *arguments = line.split()
+        command = [sys.executable, "-m", _MODULES[program], *arguments]
+        if code := subprocess.run(command, cwd=folder, env=environment, check=False).returncode:
+            return code
+    print("\nThat accuracy is a toy's: ten photos and one renderer say nothing about real detection.")
+    show(f"See {folder / 'report.html'}, {folder / 'preview.png'} and {folder / 'runs/pre/curves.png'}.")
+    return 0

@@ -1,0 +1,72 @@
+"""`cgfast export`: a run in forms that need no cgfast."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from cgfast.errors import CgfastError, require
+from cgfast.files import atomic, check_new
+from cgfast.models.network import TIMM, Network
+from cgfast.normalization import SCALE, SHIFT
+from cgfast.runs.model_file import Card, load_model
+
+ONNX_INSTALL = "pip install onnx onnxscript"
+
+
+class _Calibrated(nn.Module):
+    """From uint8 crops to the probabilities of each, and of the one image that they all come from."""
+
+    def __init__(self, network: Network, temperature: float) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+        self.scale, self.shift = (nn.Buffer(torch.tensor(values).view(3, 1, 1)) for values in (SCALE, SHIFT))
+
+    def forward(self, crops: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits = self.network.fc(self.network.features(crops.float() * self.scale + self.shift))
+        pooled = logits.log_softmax(1).logsumexp(0)
+        return (logits / self.temperature).softmax(1), (pooled / self.temperature).softmax(0)
+
+
+def _write_onnx(network: Network, card: Card, path: Path) -> None:
+    require("onnxscript", ONNX_INSTALL)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Calibrated(network, card.temperature or 1).eval(),
+            (torch.zeros(2, 3, card.size, card.size, dtype=torch.uint8),),
+            input_names=["crops"],
+            output_names=["probabilities", "pooled"],
+            dynamic_shapes=({0: "count"},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.model.metadata_props["cgfast"] = json.dumps(asdict(card))
+    path.write_bytes(program.model_proto.SerializeToString())
+
+
+def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
+    """Returns a line that says how to use the file."""
+    if out.suffix not in (".onnx", ".safetensors", ".pth", ".pt"):
+        raise CgfastError(f"{out} must end in .onnx (the detector), or in .safetensors or .pth (its backbone)")
+    check_new(out, overwrite)
+    network, card = load_model(run)
+    backbone = {key: value.contiguous() for key, value in network.backbone.state_dict().items()}
+    with atomic(out) as partial:
+        if out.suffix == ".onnx":
+            _write_onnx(network, card, partial)
+            return f"wrote {out}: uint8 crops, N x 3 x {card.size} x {card.size}, to probabilities of {', '.join(card.classes)}"
+        if out.suffix == ".safetensors":
+            partial.write_bytes(safetensors.torch.save(backbone))
+        else:
+            with partial.open("wb") as file:
+                torch.save(backbone, file)
+    return f"wrote {out}: load it into timm.create_model({card.architecture.removeprefix(TIMM)!r}, num_classes=0)"
