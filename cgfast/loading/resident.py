@@ -35,7 +35,7 @@ def _weight(at: tl.tensor, centre: tl.tensor, reach: tl.tensor, length: tl.tenso
     return tl.where((at >= 0) & (at < length), tl.maximum(reach - tl.abs(at.to(tl.float32) - centre), 0.0), 0.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["size"])
 def cut(pixels: tl.tensor, rows: tl.tensor, out: tl.tensor, size: tl.int32, block: tl.constexpr) -> None:
     """Each of `rows` is a window (see windows.py), then its image's offset in `pixels` and its row stride."""
     crop = tl.program_id(0).to(tl.int64)

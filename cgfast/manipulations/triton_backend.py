@@ -63,7 +63,8 @@ def _stencil(
     corners += _load(down + left, inside) + _load(down + right, inside)
     smooth = tl.floor(tl.load(weights) * value + tl.load(weights + 1) * edges + tl.load(weights + 2) * corners + 0.5)
     border = (x == 0) | (y == 0) | (x == width - 1) | (y == height - 1)
-    return tl.where(border & (tl.load(weights + 4) != 0), value, value + tl.load(weights + 3) * (smooth - value))
+    amount = tl.load(weights + 3) * tl.where(border, 1 - tl.load(weights + 4), 1.0)
+    return value + amount * (smooth - value)
 
 
 @triton.jit
@@ -111,7 +112,7 @@ def equalizing_tables(
         tl.store(tables + (sample * 3 + channel) * 256 + levels, tl.where(step > 0, table, levels).to(tl.uint8))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["height", "width"])
 def manipulate(
     images: tl.tensor,
     out: tl.tensor,

@@ -1,0 +1,89 @@
+import json
+import os
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from cgfast.cli import main
+from tests.helpers import SHARED, write_classes
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+if find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that need real data, FFCV and DALI")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("full") and not item.config.getoption("--full"):
+        pytest.skip("needs --full")
+
+
+@pytest.fixture
+def shared():
+    if not (SHARED / "data").is_dir():
+        pytest.skip(f"no real images in {SHARED}")
+    return SHARED
+
+
+@pytest.fixture
+def jpegtran(request):
+    path = shutil.which("jpegtran")
+    if not path:
+        (pytest.fail if request.config.getoption("--full") else pytest.skip)("needs jpegtran")
+    return path
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. It must succeed, or, given `fails`, fail with a last line that holds that text."""
+
+    def run(*words, fails=None):
+        capsys.readouterr()
+        try:
+            code = main([str(word) for word in words])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        if fails is None:
+            assert code == 0, err
+        else:
+            assert code != 0 and fails in err.splitlines()[-1], err
+        objects = [json.loads(line) for line in out.splitlines()] if "--json" in words else None
+        return SimpleNamespace(out=out, err=err, objects=objects)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """Folders and datasets of two classes that differ in colour."""
+    root = Path(tmp_path_factory.mktemp("toy"))
+    for seed, (name, count) in enumerate({"train": 16, "val": 20, "test": 8}.items()):
+        write_classes(root / name, count, seed)
+        assert main(["convert", str(root / name), str(root / f"{name}.beton")]) == 0
+    return root
+
+
+@pytest.fixture(scope="session")
+def detector_run(toy):
+    flags = "--init scratch --model resnet18 --size 32 --batch-size 16 --epochs 12 --precision fp32 --compile off"
+    places = ["--data", toy / "train.beton", "--val-data", toy / "val.beton", "--out", toy / "detector"]
+    assert main(["train", "finetune", *flags.split(), *map(str, places)]) == 0
+    return toy / "detector"

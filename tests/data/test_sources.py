@@ -1,0 +1,156 @@
+import io
+import shutil
+import tarfile
+import unicodedata
+
+import numpy as np
+import pytest
+
+import cgfast
+from cgfast.data.sources import find_images
+from tests.helpers import encode, picture, pillow, write, write_classes
+
+JPEG = encode(picture(0))
+MANIFEST = "path,label,group\nin/Küche 1.jpg,rendu 3D,a\nin/b.jpg,été,b\n"
+
+
+def listing(path, **options):
+    return [(entry.path, entry.label, entry.split) for entry in find_images(path, **options).entries]
+
+
+def test_class_folders_nested_linked_and_cluttered(tmp_path):
+    root = tmp_path / "set"
+    for name in ("cg/deep/er/a.jpg", "cg/no-suffix", "../elsewhere/b.JPEG", ".git/c.jpg", "cg/._a.jpg"):
+        write(root / name, JPEG)
+    write(root / "notes/README.txt", "BMW")
+    (root / "photo").symlink_to(tmp_path / "elsewhere")
+    (root / "cg/loop").symlink_to(root)
+    assert listing(root) == [("cg/deep/er/a.jpg", "cg", ""), ("cg/no-suffix", "cg", ""), ("photo/b.JPEG", "photo", "")]
+    assert listing(tmp_path / "elsewhere") == [("b.JPEG", "", "")]
+
+
+def test_loose_images_beside_classes_are_ambiguous(tmp_path, cli):
+    write(write_classes(tmp_path / "set", 1) / "loose.jpg", JPEG)
+    cli("convert", tmp_path / "set", tmp_path / "x.beton", fails="loose.jpg")
+    assert "3 images, unlabelled" in cli("convert", tmp_path / "set", tmp_path / "x.beton", "--unlabelled").out
+
+
+def test_train_val_test_are_splits_with_one_numbering(tmp_path, cli):
+    for n, name in enumerate(("Train/cg", "Train/photo", "validation/photo", "test/cg")):
+        write(tmp_path / "set" / name / "a.jpg", encode(picture(n)))
+    cli("convert", tmp_path / "set", tmp_path / "x.beton")
+    val = cgfast.open_dataset(tmp_path / "x-val.beton")
+    assert (val.classes, val.labels.tolist()) == (["cg", "photo"], [1])
+    assert cgfast.open_dataset(tmp_path / "set", "test").paths == ["test/cg/a.jpg"]
+    cli("inspect", tmp_path / "x.beton", fails="beside it are x-test.beton")
+    with pytest.raises(cgfast.CgfastError, match="has splits"):
+        cgfast.open_dataset(tmp_path / "set")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path / "in" / unicodedata.normalize("NFD", "Küche 1.jpg"), JPEG)
+    write(tmp_path / "in/b.jpg", JPEG)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        MANIFEST.encode("utf-8-sig"),
+        MANIFEST.encode("cp1252"),
+        MANIFEST.replace(",", "\t").encode("utf-16"),
+        MANIFEST.replace("\n", "\r"),
+        "sep=;\r\n" + MANIFEST.replace(",", ";").replace("\n", ";;\r\n;;;;\r\n"),
+        "My images, 2026\n\n" + MANIFEST.replace("path,label", '"Path", LABEL ').replace(",a", ", a "),
+        MANIFEST.replace("/", "\\"),
+        MANIFEST + MANIFEST,
+    ],
+)
+def test_manifests_as_people_save_them(folder, saved):
+    entries = find_images(write(folder / "list.csv", saved)).entries
+    assert [(entry.path, entry.label, entry.columns, entry.read()) for entry in entries] == [
+        ("in/Küche 1.jpg", "rendu 3D", {"group": "a"}, JPEG),
+        ("in/b.jpg", "été", {"group": "b"}, JPEG),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("in/b.jpg,cg\n", "no header line"),
+        (MANIFEST + "in/gone.jpg,été,c\n", "in/gone.jpg (line 4)"),
+        (MANIFEST + "in/b.jpg,other,b\n", "line 4: in/b.jpg is listed twice"),
+        (MANIFEST.replace("rendu 3D", ""), "line 2: the label is empty"),
+        (MANIFEST.replace("rendu 3D", "ÉTÉ"), "one spelling"),
+        (MANIFEST.replace("rendu 3D", "a,b"), "line 2: more cells"),
+        ("path,split\nin/b.jpg,holdout\n", "unknown split 'holdout'"),
+        ("path,group,split\nin/b.jpg,g,train\nin/Küche 1.jpg,g,test\n", "would leak"),
+        ("path\n", "no images"),
+    ],
+)
+def test_faulty_manifests_name_the_cause(folder, cli, text, message):
+    cli("convert", write(folder / "list.csv", text), folder / "x.beton", fails=message)
+
+
+def test_a_folder_takes_its_groups_from_its_manifest(tmp_path):
+    write(write_classes(tmp_path, 2) / "manifest.csv", "path,group\ncg/00.jpg,scene\ncg/01.jpg,scene\n")
+    assert cgfast.open_dataset(tmp_path).groups == ["scene", "scene", "", ""]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize("file_format", ["beton", "dali"])
+def test_archives(tmp_path, cli, kind, file_format):
+    write_classes(tmp_path / "set", 4)
+    archive = shutil.make_archive(tmp_path / "packed", kind, tmp_path, "set")
+    cli("convert", archive, tmp_path / "out", "--no-tiles", "--format", file_format)
+    data = cgfast.open_dataset(tmp_path / "out")
+    assert len(data) == 8 and data.classes == ["cg", "photo"]
+    assert all(np.array_equal(data.image(i), pillow(tmp_path / path)) for i, path in enumerate(data.paths))
+
+    whole = (path := tmp_path / archive).read_bytes()
+    path.write_bytes(whole[: len(whole) // 1024 * 512])
+    cli("convert", path, tmp_path / "cut", fails="damaged or cut short")
+
+
+def tar_of(members):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w") as tar:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return out.getvalue()
+
+
+def test_imagenets_tar_of_tars_and_its_folder_of_tars(tmp_path):
+    inner = {f"n0{n}.tar": tar_of({f"n0{n}_1.JPEG": encode(picture(n))}) for n in (1, 2)}
+    for name, data in inner.items():
+        write(tmp_path / "unpacked" / name, data)
+    for source in (write(tmp_path / "train.tar", tar_of(inner)), tmp_path / "unpacked"):
+        assert listing(source) == [("n01/n01_1.JPEG", "n01", ""), ("n02/n02_1.JPEG", "n02", "")]
+        assert find_images(source).entries[1].read() == encode(picture(2))
+
+
+def test_name_lists(tmp_path, cli):
+    for name in ("a/VRay_0.png", "a/VRay_0_c1.png", "a/VRay_1.png", "b/r1.png", "b/unlisted.png"):
+        write(tmp_path / "set" / name, JPEG)
+    cg, photo = write(tmp_path / "cg.txt", "VRay_0.png\r\nVRay_0_c1.png\r\n\r\nVRay_1.png"), write(tmp_path / "ni.txt", "r1.png\n")
+    command = "convert", tmp_path / "set", tmp_path / "x.beton", "--list", f"cg={cg}", "--list", f"photo={photo}"
+    cli(*command)
+    data = cgfast.open_dataset(tmp_path / "x.beton")
+    assert data.labels.tolist() == [0, 0, 0, 1] and data.groups == ["a/VRay_0", "a/VRay_0", "a/VRay_1", "b/r1"]
+    write(photo, "r1.png\nr2.png\n")
+    cli(*command, fails="does not have: r2.png")
+    write(tmp_path / "set/a/r1.png", JPEG)
+    cli(*command, fails="could be any of")
+
+
+@pytest.mark.full
+def test_the_lists_of_quan_et_al(shared, tmp_path):
+    path = shared / "data/quan-splits/CG_VRay_train_5040.txt"
+    for name in path.read_text().split():
+        (tmp_path / name).touch()
+    entries = find_images(tmp_path, [("cg", path)]).entries
+    assert len(entries) == 5040
+    assert set(np.unique([entry.columns["group"] for entry in entries], return_counts=True)[1]) <= {4, 5}

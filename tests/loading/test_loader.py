@@ -1,0 +1,196 @@
+import gc
+import shutil
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import cgfast
+from cgfast import CgfastError, Loader
+from cgfast.data.convert import Options, convert
+from cgfast.loading import ffcv, order
+from tests.helpers import distance, pillow, write, write_classes
+
+
+@pytest.fixture
+def data(toy):
+    return toy / "train.beton"
+
+
+def epoch(data, batch_size=10, size=24, *rest, **options):
+    """A whole epoch as one batch."""
+    batches = list(Loader(data, batch_size, size, *rest, **{"device": "cpu"} | options))
+    return cgfast.Batch(*(torch.cat(column).cpu() for column in zip(*batches, strict=True)))
+
+
+def same(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a, b, strict=True))
+
+
+def test_a_batch_is_as_documented(data):
+    loader = Loader(data, batch_size=10, size=24, device="cpu")
+    batches = list(loader)
+    assert len(loader) == 4 and [len(batch.images) for batch in batches] == [10, 10, 10, 2]
+    images, labels, indices, seeds = batches[0]
+    assert images.shape == (10, 3, 24, 24) and images.dtype == torch.uint8
+    assert images.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(labels, indices // 16) and seeds.dtype == torch.int64
+
+
+def test_native_crops_are_pieces_of_the_files(data, toy):
+    batch, paths = epoch(data, crop="native", cache=False, flip=False), cgfast.open_dataset(data).paths
+    for image, index in zip(batch.images.permute(0, 2, 3, 1).numpy(), batch.indices.tolist(), strict=True):
+        pieces = np.lib.stride_tricks.sliding_window_view(pillow(toy / "train" / paths[index]), (24, 24, 3))
+        assert (pieces == image).all((3, 4, 5)).any()
+
+
+@pytest.mark.parametrize(("crop", "size"), [("resized", 24), ("native", 24), ("native", 64), ("center", 24)])
+def test_format_threads_cache_and_batch_size_change_nothing(data, toy, tmp_path, crop, size):
+    expected = epoch(data, 10, size, crop, cache=False, threads=1)
+    for name, options in {"raw": {"store": "raw"}, "plain": {"tiles": False}, "dali": {"format": "dali"}}.items():
+        convert(toy / "train", tmp_path / name, Options(**options))
+        assert same(epoch(tmp_path / name, 7, size, crop, cache=False, threads=5), expected)
+    assert same(epoch(toy / "train", 32, size, crop, cache=False), expected)
+    for cache in ("auto", 50_000):
+        loader = Loader(data, 32, size, crop, "cpu", cache=cache)
+        for _ in range(2):
+            loader.set_epoch(0)
+            assert same(next(iter(loader)), expected)
+
+
+def test_the_cache_saves_decoding_within_its_budget(data, monkeypatch):
+    loader = Loader(data, 32, 16, cache=60_000)
+    list(loader)
+    cache = loader._backend._cache
+    assert 40_000 < len(cache._arena) <= 60_000 and (cache.addresses[cache.slots >= 0] != 0).all()
+    whole = Loader(data, 32, 16)
+    list(whole)
+    monkeypatch.setattr("simplejpeg.decode_jpeg", None)
+    assert len(next(iter(whole)).images) == 32
+
+
+def test_epochs_differ_and_any_step_can_be_returned_to(data):
+    loader = Loader(data, 8, 16, seed=3)
+    first, second = list(loader), list(loader)
+    assert not torch.equal(first[0].indices, second[0].indices)
+    assert not torch.equal(first[0].indices, next(iter(Loader(data, 8, 16, seed=4))).indices)
+    fresh = Loader(data, 8, 16, seed=3)
+    fresh.set_epoch(1, step=2)
+    assert all(same(a, b) for a, b in zip(fresh, second[2:], strict=True))
+    assert all(same(a, b) for a, b in zip(fresh.steps(3, 6), [first[3], *second[:2]], strict=True))
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+@pytest.mark.parametrize("crop", ["resized", "center"])
+def test_ranks_share_out_the_same_steps(data, ranks, crop):
+    alone = list(Loader(data, 10, 16, crop))
+    parts = [list(Loader(data, 10, 16, crop, rank=rank, world_size=ranks)) for rank in range(ranks)]
+    assert {len(part) for part in parts} == {4 if crop == "center" or ranks == 2 else 3}
+    for whole, *shares in zip(alone, *parts, strict=False):
+        assert same(whole, [torch.cat(column) for column in zip(*shares, strict=True)])
+
+
+def test_subsets_balance_and_several_crops(data):
+    assert epoch(data, crop="center", subset=[5, 3, 30]).indices.tolist() == [5, 3, 30]
+    batch = epoch(data, subset=range(18), balanced=True)
+    assert batch.labels.sum() == 9 and len(batch.seeds.unique()) == 18
+    assert len(batch.indices[batch.labels == 0].unique()) == 9
+    batch = epoch(data, crops=3, cache=False)
+    assert torch.equal(batch.indices, epoch(data).indices.repeat_interleave(3))
+    assert len(batch.images.unique(dim=0)) == 96 and same(batch, epoch(data, crops=3))
+
+
+def test_several_files_are_one_set_with_classes_matched_by_name(data, toy, tmp_path):
+    shutil.copytree(toy / "test/photo", tmp_path / "more/photo")
+    batch = epoch([tmp_path / "more", data], crop="center")
+    assert batch.labels.tolist() == [0] * 8 + [1] * 16 + [0] * 16
+    assert torch.equal(batch.images[8:], epoch(data, crop="center").images)
+
+
+def test_the_block_shuffle_keeps_to_one_window_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(order, "BLOCK_BYTES", 16_000)
+    monkeypatch.setattr(order, "WINDOW_BLOCKS", 4)
+    convert(write_classes(tmp_path / "set", 60), tmp_path / "x.beton", Options(tiles=False))
+    indices = epoch(tmp_path / "x.beton", shuffle="blocks").indices.numpy()
+    blocks = order.block_numbers(cgfast.open_dataset(tmp_path / "x.beton"))[indices]
+    assert sorted(indices) == list(range(120)) and len(set(blocks)) > 16
+    assert max(len(set(blocks[:n]) & set(blocks[n:])) for n in range(120)) == 4
+
+
+def test_a_kept_batch_never_changes(data):
+    loader = Loader(data, 4, 16, device="cpu")
+    kept = next(iter(loader)).images[1:]
+    copy = kept.clone()
+    for _ in loader.steps(1, 60):
+        pass
+    assert torch.equal(kept, copy)
+
+
+def test_threads_end_on_break_and_on_error(data, tmp_path):
+    before = threading.active_count()
+    for _ in range(5):
+        for _ in Loader(data, 2, 16):
+            break
+    damaged = bytearray(data.read_bytes())
+    start = cgfast.open_dataset(data).samples["offset"][2]
+    damaged[start : start + 300] = bytes(300)
+    for cache in (False, "auto"):
+        with pytest.raises(CgfastError, match=r"cg/02\.jpg"):
+            epoch(write(tmp_path / f"{cache}.beton", damaged), cache=cache)
+    gc.collect()
+    assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"crop": "random"}, {"size": 0}, {"batch_size": 0}, {"cache": "yes"}, {"subset": [32]}, {"device": "cuda:99"},
+     {"rank": 2, "world_size": 2}, {"batch_size": 33, "drop_last": True}, {"backend": "nvidia"}],
+)  # fmt: skip
+def test_bad_options(data, options):
+    with pytest.raises(CgfastError):
+        Loader(data, **options)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("crop", "size", "tolerance"), [("resized", 15, 1), ("center", 15, 1), ("native", 45, 0)])
+def test_the_device_cache_is_within_a_level(data, device, crop, size, tolerance):
+    pytest.importorskip("triton")
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("the interpreter is off where there is a GPU")
+    ours, theirs = (epoch(data, 4, size, crop, subset=range(4), **more) for more in ({}, {"cache": "device", "device": device}))
+    assert same(ours[1:], theirs[1:]) and distance(ours.images, theirs.images) <= tolerance
+
+
+@pytest.mark.gpu
+def test_batches_reach_a_busy_gpu_intact(data):
+    load, found = torch.ones(4096, 4096, device="cuda"), []
+    for batch in Loader(data, 8, 64, device="cuda").steps(0, 100):
+        load = load @ load / 4096
+        found.append(batch.images.clone())
+    expected = Loader(data, 8, 64, device="cpu").steps(0, 100)
+    assert all(torch.equal(images.cpu(), batch.images) for images, batch in zip(found, expected, strict=True))
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("crop", ["resized", "native", "center"])
+@pytest.mark.parametrize("backend", ["dali", "ffcv"])
+def test_other_back_ends_give_the_same_batches(data, backend, crop):
+    ours, theirs = epoch(data, crop=crop), epoch(data, crop=crop, backend=backend)
+    assert same(ours[1:], theirs[1:]) and theirs.images.shape == ours.images.shape
+    error = (ours.images.float() - theirs.images).abs().mean()
+    if backend == "dali" or crop == "center":
+        assert error < {"dali": 0.5, "ffcv": 10}[backend]
+    redder = (theirs.images[:, 0].float() - theirs.images[:, 2]).mean((1, 2)) > 0
+    assert torch.equal(redder, theirs.labels == 0)
+
+
+def test_other_back_ends_say_what_they_need(data, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    with pytest.raises(CgfastError, match="pip install nvidia-dali"):
+        Loader(data, backend="dali")
+    monkeypatch.setattr(ffcv, "memory_bytes", lambda: 10**6)
+    with pytest.raises(CgfastError, match="largest image is cg/"):
+        Loader(data, backend="ffcv")

@@ -1,0 +1,66 @@
+import gc
+import threading
+
+import pytest
+
+from cgfast import machine
+from cgfast.errors import CgfastError
+from cgfast.files import atomic
+from cgfast.text import csv_text, printable
+from tests.helpers import write
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"own": "0::/job/step", "job/memory.max": "3000000000", "job/step/memory.max": "max", "job/cpu.max": "50000 100000"},
+        {
+            "own": "4:memory:/job\n3:cpu,cpuacct:/job",
+            "memory/job/memory.limit_in_bytes": "3000000000",
+            "cpu,cpuacct/job/cpu.cfs_quota_us": "50000",
+            "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+        },
+    ],
+)
+def test_container_limits_and_other_ranks_count(tmp_path, monkeypatch, files):
+    for name, text in files.items():
+        write(tmp_path / name, text + "\n")
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    assert machine.cores() == 1
+    assert machine.memory_bytes() < 3e9
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert machine.memory_bytes() < 3e9 / 4
+
+
+def test_ordered_map_keeps_order_reads_little_ahead_and_stops():
+    before, taken = threading.active_count(), []
+    results = machine.ordered_map(lambda n: n * n, (taken.append(n) or n for n in range(1000)), threads=3, ahead=2)
+    assert [next(results) for _ in range(5)] == [0, 1, 4, 9, 16]
+    assert len(taken) <= 11
+    results.close()
+    assert threading.active_count() <= before
+
+
+def test_a_buffer_is_reused_only_when_no_view_is_left():
+    recycler = machine.Recycler(keep=2)
+    view = recycler.take(1000).reshape(10, 100)[0]
+    address = view.ctypes.data
+    gc.collect()
+    other = recycler.take(1000)
+    assert other.ctypes.data != address
+    del view
+    assert recycler.take(1000).ctypes.data == address
+
+
+def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
+    path = write(tmp_path / "file", "old")
+    with pytest.raises(CgfastError, match="No space"), atomic(path) as partial:
+        partial.write_text("new")
+        raise OSError(28, "No space left on device")
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_users_text_stays_text():
+    assert printable("a\x1b[31m\n最\udcff") == "a\\x1b[31m\\n最\\udcff"
+    assert csv_text([("=1+1", "a,b", -1)]) == "'=1+1,\"a,b\",-1\r\n"
