@@ -180,9 +180,11 @@ def test_batches_reach_a_busy_gpu_intact(data):
 def test_other_back_ends_give_the_same_batches(data, backend, crop):
     ours, theirs = epoch(data, crop=crop), epoch(data, crop=crop, backend=backend)
     assert same(ours[1:], theirs[1:]) and theirs.images.shape == ours.images.shape
-    error = (ours.images.float() - theirs.images).abs().mean()
-    if backend == "dali" or crop == "center":
-        assert error < {"dali": 0.5, "ffcv": 10}[backend]
+    errors = (ours.images.float()[:, None] - theirs.images).abs().mean((2, 3, 4))
+    if backend == "dali":
+        assert errors.diagonal().max() < 0.5
+    elif crop == "center":  # FFCV rounds the box to whole pixels, so its crop is only near ours
+        assert torch.equal(errors.argmin(0), torch.arange(32))
     redder = (theirs.images[:, 0].float() - theirs.images[:, 2]).mean((1, 2)) > 0
     assert torch.equal(redder, theirs.labels == 0)
 

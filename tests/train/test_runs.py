@@ -1,0 +1,220 @@
+"""Training in one process, through the command line."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from cgfast import Detector
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.metrics import read_metrics
+from cgfast.train.step import Stepper
+from tests.helpers import SMALL, write
+
+
+@pytest.fixture
+def train(cli, toy, tmp_path):
+    def run(stage, out, flags="", data=toy / "train.beton", **options):
+        places = "--data", data, "--out", tmp_path / out
+        return cli("train", stage, *places, *SMALL, "--batch-size", 8, "--epochs", 2, *flags.split(), **options)
+
+    return run
+
+
+def weights(run):
+    return safetensors.torch.load_file(run / "model.safetensors")
+
+
+def equal(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, toy):
+    assert "equalize" in train("pretext", "pre", "--log-every 2").out
+    run = tmp_path / "pre"
+    torchvision.models.resnet18(num_classes=9).load_state_dict(weights(run))
+    rows = read_metrics(RunFolder(run))
+    assert [row["step"] for row in rows] == [2, 3, 4, 6] and len(rows[-1]["val_accuracy_by_class"]) == 9
+    assert rows[-1]["images_per_second"] > 0 and 0 <= rows[-1]["data_wait_share"] < 1
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx([row["loss"] for row in rows])
+    assert (run / "curves.png").stat().st_size and len(np.load(run / "seen.npz")["digests"]) == 29
+
+    cli("train", "--config", run / "config.json", "--out", tmp_path / "again")
+    assert equal(weights(run), weights(tmp_path / "again"))
+    assert cli("evaluate", run, "--data", toy / "test", "--json").objects[0]["samples"] == 9 * 16
+    assert cli("predict", run, toy / "test/cg/00.jpg", "--json").objects[0]["label"] in rows[-1]["accuracy_by_class"]
+
+    cli("train", "finetune", "--init", run, "--data", toy / "train", "--out", tmp_path / "cg", "--max-steps", 1, "--batch-size", 2)
+    card = Detector.load(tmp_path / "cg").card
+    assert (card.architecture, card.size, card.classes) == ("resnet18", 224, ["cg", "photo"])
+    train("finetune", "other", f"--init {run} --model resnet34", fails="is a resnet18")
+
+
+@pytest.mark.parametrize(
+    ("stage", "flags"),
+    [("pretext", "--recipe fast --crops 2 --start-size 16"), ("linear", "--recipe paper"), ("finetune", "--init scratch --accumulate 2")],
+)
+def test_pausing_changes_no_weight(train, tmp_path, stage, flags):
+    train(stage, "whole", flags)
+    assert "paused at step 5" in train(stage, "parts", f"{flags} --max-steps 5").err
+    assert "resuming at step 5" in train(stage, "parts", f"{flags} --threads 3 --cache off").err
+    assert equal(weights(tmp_path / "whole"), weights(tmp_path / "parts"))
+
+
+def test_runs_are_not_mixed_or_overwritten(train, tmp_path, toy):
+    train("pretext", "run", "--max-steps 1")
+    train("pretext", "run", "--seed 1", fails="--seed was 0, now 1")
+    train("pretext", "run", data=toy / "val.beton", fails="--data was 29 images")
+    with RunFolder(tmp_path / "run").locked():
+        train("pretext", "run", fails="another process")
+    train("pretext", "run", data=toy / "train")  # the same pixels in another form
+    before = (tmp_path / "run/model.safetensors").read_bytes()
+    assert "already finished" in train("pretext", "run", "--max-steps 1").err
+    train("pretext", "run", "--epochs 1", fails="--epochs was 2, now 1")
+    train("finetune", "run", f"--init {tmp_path / 'run'} --overwrite", fails="would discard")
+    assert (tmp_path / "run/model.safetensors").read_bytes() == before
+    notes = write(tmp_path / "run/notes.txt", "mine")
+    train("pretext", "run", "--epochs 1 --overwrite")
+    assert notes.exists() and read_metrics(RunFolder(tmp_path / "run"))[-1]["step"] == 3
+    train("pretext", write(tmp_path / "theirs/config.json", "{}").parent, "--overwrite", fails="not a run")
+
+
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(train, tmp_path, monkeypatch):
+    train("pretext", "run", "--max-steps 2")
+    before, step = (tmp_path / "run/checkpoint.pt").read_bytes(), Stepper.__call__
+
+    def poisoned(self, batch, number):
+        self.objective.network.fc.bias.data.fill_(float("nan"))
+        step(self, batch, number)
+
+    monkeypatch.setattr(Stepper, "__call__", poisoned)
+    train("pretext", "run", fails="checkpoint of step 2 is kept")
+    assert (tmp_path / "run/checkpoint.pt").read_bytes() == before
+
+
+def test_running_out_of_memory_names_the_flag(train, monkeypatch):
+    monkeypatch.setattr(Stepper, "__call__", lambda *_: torch.empty(2**55))
+    train("pretext", "run", fails="--accumulate 2")
+
+
+def test_accumulating_keeps_the_gradient(train, tmp_path):
+    """With no BatchNorm in the model, two half batches must give the update of one whole batch."""
+    for passes in (1, 2):
+        train("finetune", f"run{passes}", f"--recipe paper --model timm:test_convnext --max-steps 2 --accumulate {passes}")
+    one, two = weights(tmp_path / "run1"), weights(tmp_path / "run2")
+    assert all(torch.allclose(one[key], two[key], atol=1e-6) for key in one)
+
+
+def test_training_goes_on_when_compiling_is_impossible(train, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda *_: 1 / 0)
+    assert "going on without it" in train("pretext", "run", "--compile on --max-steps 1").err
+
+
+@pytest.mark.parametrize("recipe", ["paper", "fast"])
+def test_a_linear_probe_learns_and_leaves_the_backbone_alone(train, tmp_path, toy, cli, detector_run, recipe):
+    train("linear", "probe", f"--recipe {recipe} --init {detector_run} --epochs 8", data=toy / "val.beton")
+    before, after = weights(detector_run), weights(tmp_path / "probe")
+    assert all(torch.equal(before[key], after[key]) == (not key.startswith("fc.")) for key in before)
+    assert cli("evaluate", tmp_path / "probe", "--data", toy / "test", "--json").objects[0]["accuracy"] > 0.9
+    cli("evaluate", tmp_path / "probe", "--data", toy / "train", fails="were in the training set")  # by way of --init
+
+
+def test_validation_never_includes_training_images(train, toy):
+    err = train("linear", "run", f"--init scratch --val-data {toy / 'train'} {toy / 'test'}").err
+    assert "left out 32 of 48 validation images" in err and "16 to validate" in err
+
+
+@pytest.fixture
+def manifest(toy, tmp_path):
+    files = sorted((toy / "val").glob("*/*"))
+    rows = [f"{file},{'abc'[n % 3] if n < 20 else 'photo'},g{n // 2},s{n // 2 % 2}" for n, file in enumerate(files)]
+    return write(tmp_path / "list.csv", "\n".join(["path,label,group,source", *rows]))
+
+
+@pytest.mark.parametrize(("flags", "folds"), [("--folds 3", 3), ("--hold-out source", 2)])
+def test_cross_validation_tests_each_group_once_and_apart(train, tmp_path, manifest, flags, folds):
+    assert "Balanced accuracy" in train("linear", "cv", f"--init scratch {flags}", data=manifest).out
+    results = json.loads((tmp_path / "cv/results.json").read_text())
+    assert len(results["folds"]) == folds and sum(fold["samples"] for fold in results["folds"]) == 40
+    assert results["classes"] == ["a", "b", "c", "photo"] and results["by_class"]["photo"]["recall"] > 0.9
+    trained = np.concatenate([np.load(path)["groups"] for path in (tmp_path / "cv").glob("fold-*/seen.npz")])
+    assert np.unique(trained, return_counts=True)[1].tolist() == [folds - 1] * 20
+    assert train("linear", "cv", f"--init scratch {flags}", data=manifest).err.count("already finished") == folds
+
+
+def test_a_fraction_of_the_labels(train, tmp_path, manifest):
+    train("linear", "run", "--init scratch --fraction 0.5", data=manifest)
+    seen = np.load(tmp_path / "run/seen.npz")
+    assert len(seen["digests"]) == 2 * len(seen["groups"]) == 20
+
+
+@pytest.mark.parametrize(
+    ("stage", "flags", "message"),
+    [
+        ("pretext", "--batch-size 64", "larger than the 29 training images"),
+        ("pretext", "--device cuda:99", "torch finds"),
+        ("pretext", "--model resnet19", "unknown model"),
+        ("pretext", "--task blur,smudge", "unknown manipulation 'smudge'"),
+        ("pretext", "--epochs 0", "--epochs must be between"),
+        ("pretext", "--accumulate 8", "fewer than 2"),
+        ("pretext", "--optimizer adamw", "give --learning-rate"),
+        ("pretext", "--folds 3", "only with linear or finetune"),
+        ("finetune", "--init nowhere", "nowhere does not exist"),
+        ("finetune", "--init timm:nonesuch", "timm has no model"),
+        ("finetune", "--init scratch --hold-out source", "needs a column"),
+    ],
+)
+def test_mistakes_get_one_clear_line_and_leave_nothing(train, tmp_path, stage, flags, message):
+    train(stage, "run", flags, fails=message)
+    assert not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_needs_labels_and_two_classes(train, toy, tmp_path):
+    train("finetune", "run", "--init scratch", data=toy / "train/cg", fails="has no labels")
+    shutil.copytree(toy / "train/cg", tmp_path / "one/cg")
+    train("finetune", "run", "--init scratch", data=tmp_path / "one", fails="two classes")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flags", ["--precision auto --compile on", "--precision fp16 --compile off", "--recipe fast --cache device --compile off"])
+def test_training_on_a_gpu_pauses_and_resumes(train, tmp_path, flags):
+    train("pretext", "run", f"--device cuda {flags} --max-steps 2")
+    train("pretext", "run", f"--device cuda {flags}")
+    assert all(value.isfinite().all() for value in weights(tmp_path / "run").values())
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_match_eager(train, tmp_path):
+    for mode in ("off", "graphs"):
+        train("pretext", mode, f"--device cuda --compile {mode} --log-every 1 --learning-rate 1e-4")
+    eager, graphs = ([row["loss"] for row in read_metrics(RunFolder(tmp_path / mode))] for mode in ("off", "graphs"))
+    assert graphs == pytest.approx(eager, abs=0.05)
+
+
+@pytest.mark.gpu
+def test_a_step_never_waits_for_the_gpu(toy):
+    from cgfast import Loader
+    from cgfast.bench.timing import Settings
+    from cgfast.bench.train import pretext_stepper
+
+    stepper = pretext_stepper(Settings(device="cuda", model="resnet18", size=32), 8, compile="off")
+    try:
+        for step, batch in enumerate(Loader(toy / "train.beton", 8, 32, device="cuda").steps(0, 6)):
+            stepper(batch, step)
+            torch.cuda.set_sync_debug_mode("error")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert np.isfinite(stepper.tally.collect()["loss"])
+
+
+@pytest.mark.full
+def test_the_fast_recipe_learns_the_pretext_task_on_real_photos(shared, cli, tmp_path):
+    flags = "--recipe fast --model resnet18 --size 64"
+    cli("train", "pretext", "--data", shared / "data/photos", "--out", tmp_path / "run", *flags.split())
+    assert read_metrics(RunFolder(tmp_path / "run"))[-1]["val_accuracy"] > 0.55

@@ -1,0 +1,108 @@
+"""Several processes, signals and kills, with the real torchrun on loopback."""
+
+import signal
+import socket
+import time
+
+import psutil
+import pytest
+import safetensors.torch
+import torch
+from torch.distributed.run import get_args_parser
+
+from cgfast.cli import build_parser
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.metrics import read_metrics
+from tests.helpers import SMALL, finish, python, torchrun
+
+
+def command(toy, out, *more):
+    return "pretext", "--data", toy / "train.beton", "--out", out, *SMALL, "--batch-size", 14, "--log-every", 1, *more
+
+
+def weights(run):
+    return safetensors.torch.load_file(run / "model.safetensors")
+
+
+def wait_for_step(process, run, step):
+    deadline = time.monotonic() + 200
+    while not any(row["step"] >= step for row in read_metrics(RunFolder(run))):
+        assert process.poll() is None and time.monotonic() < deadline, finish(process)
+        time.sleep(0.02)
+
+
+def assert_same_run(a, b):
+    assert all(torch.equal(value, weights_b[key]) for weights_b in [weights(b)] for key, value in weights(a).items())
+    assert [(row["step"], row["loss"]) for row in read_metrics(RunFolder(a))] == [
+        (row["step"], row["loss"]) for row in read_metrics(RunFolder(b))
+    ]
+
+
+def test_every_flag_passes_torchruns_parser():
+    train = build_parser()._subparsers._group_actions[0].choices["train"]
+    flags = [flag for action in train._actions for flag in action.option_strings]
+    assert len(flags) > 30
+    for flag in flags:
+        words = ["pretext", flag, "1"]
+        assert get_args_parser().parse_args(["-m", "cgfast.train", *words]).training_script_args == words
+
+
+def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
+    """Uneven shares (7 and 6), synchronised BatchNorm, and 3 validation photos over 2 ranks."""
+    flags = "--batch-size", 13, "--epochs", 2, "--sync-bn", "--max-steps", 1
+    finish(torchrun(2, *command(toy, tmp_path / "two", *flags)))
+    cli("train", *command(toy, tmp_path / "one", *flags))
+    one, two = weights(tmp_path / "one"), weights(tmp_path / "two")
+    assert all(torch.allclose(one[key], two[key], atol=1e-4) for key in one)
+    (alone,), (together,) = (read_metrics(RunFolder(tmp_path / name)) for name in ("one", "two"))
+    assert [together[key] for key in ("loss", "val_loss")] == pytest.approx([alone[key] for key in ("loss", "val_loss")], abs=1e-4)
+    assert "resuming at step 1" in cli("train", *command(toy, tmp_path / "two", *flags[:-2])).err
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.full), pytest.param(3, marks=pytest.mark.full)])
+def test_signals_and_kills_lose_nothing(toy, tmp_path, ranks):
+    def start(out, *more):
+        words = command(toy, out, "--epochs", 8, *more)
+        return torchrun(ranks, *words) if ranks > 1 else python("-m", "cgfast", "train", *words)
+
+    finish(start(tmp_path / "whole"))
+    run = tmp_path / "broken"
+    for step, number in ((3, signal.SIGTERM), (7, signal.SIGINT)):
+        wait_for_step(process := start(run), run, step)
+        process.send_signal(number)
+        assert "stopped and saved" in finish(process, succeeds=False)
+        assert RunFolder(run).load_checkpoint()["step"] == read_metrics(RunFolder(run))[-1]["step"] >= step
+    wait_for_step(process := start(run, "--checkpoint-minutes", 0), run, 12)  # so it dies while saving
+    for each in [*psutil.Process(process.pid).children(), process]:
+        each.kill()
+    finish(process, succeeds=False)
+    finish(start(run))
+    assert_same_run(tmp_path / "whole", run)
+    assert not list(run.glob(".*"))
+
+
+@pytest.mark.full
+def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    run = "-m", "torch.distributed.run"
+    nodes = "--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1", "--master-port", port
+    words = "-m", "cgfast.train", *command(toy, tmp_path / "nodes", "--epochs", 6)
+    for agent in [python(*run, *nodes, "--node-rank", rank, *words) for rank in (0, 1)]:
+        finish(agent)
+
+    words = "-m", "cgfast.train", *command(toy, tmp_path / "elastic", "--epochs", 6)
+    agent = python(*run, "--standalone", "--nproc-per-node", 2, "--max-restarts", 1, *words)
+    wait_for_step(agent, tmp_path / "elastic", 4)
+    psutil.Process(agent.pid).children()[-1].kill()
+    assert "resuming at step" in finish(agent)
+    for two_nodes, restarted in zip(*(read_metrics(RunFolder(tmp_path / name)) for name in ("nodes", "elastic")), strict=True):
+        assert two_nodes["step"] == restarted["step"]
+        assert two_nodes["step"] > 2 or two_nodes["loss"] == pytest.approx(restarted["loss"], abs=0.01)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_nccl(toy, tmp_path):
+    finish(torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", "--sync-bn", "--compile", "off")))
+    assert read_metrics(RunFolder(tmp_path / "run"))[-1]["step"] == 4
