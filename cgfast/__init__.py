@@ -12,7 +12,17 @@ if TYPE_CHECKING:
     from cgfast.manipulations.definitions import manipulation
     from cgfast.manipulations.task import Plan, PretextTask
 
-__all__ = ["Batch", "CgfastError", "Dataset", "Detector", "Loader", "Plan", "PretextTask", "manipulation", "open_dataset"]
+__all__ = [
+    "Batch",
+    "CgfastError",
+    "Dataset",
+    "Detector",
+    "Loader",
+    "Plan",
+    "PretextTask",
+    "manipulation",
+    "open_dataset",
+]
 
 # Names load on first use, so that commands which need no torch do not pay for importing it.
 _HOMES = {

@@ -64,3 +64,10 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def save_arrays(path: Path, **arrays: Any) -> None:
+    import numpy as np
+
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)

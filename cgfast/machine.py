@@ -53,7 +53,9 @@ def memory_bytes() -> int:
     return max(0, min([psutil.virtual_memory().available, *(limit - taken for (limit,) in limits)])) // local_ranks()
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 4) -> Generator[R, None, None]:
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 4
+) -> Generator[R, None, None]:
     """Like `map`, on threads, with at most `ahead` items a thread in flight. Closing it stops the threads."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="cgfast")
     pending: deque[Future[R]] = deque()

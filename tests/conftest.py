@@ -19,7 +19,12 @@ if find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
 
     settings.register_profile(
-        "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        "quick",
+        max_examples=40,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
     )
     settings.load_profile("quick")
 

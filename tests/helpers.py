@@ -61,7 +61,9 @@ def python(*words, without=(), **options):
     environment = {key: value for key, value in os.environ.items() if key not in without}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
     command = [sys.executable, *map(str, words)]
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
 
 
 def finish(process, succeeds=True):
@@ -74,4 +76,6 @@ def finish(process, succeeds=True):
 
 
 def torchrun(ranks, *words):
-    return python("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks, "-m", "cgfast.train", *words)
+    return python(
+        "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks, "-m", "cgfast.train", *words
+    )

@@ -13,7 +13,12 @@ from tests.helpers import write
 @pytest.mark.parametrize(
     "files",
     [
-        {"own": "0::/job/step", "job/memory.max": "3000000000", "job/step/memory.max": "max", "job/cpu.max": "50000 100000"},
+        {
+            "own": "0::/job/step",
+            "job/memory.max": "3000000000",
+            "job/step/memory.max": "max",
+            "job/cpu.max": "50000 100000",
+        },
         {
             "own": "4:memory:/job\n3:cpu,cpuacct:/job",
             "memory/job/memory.limit_in_bytes": "3000000000",
@@ -63,4 +68,4 @@ def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
 
 def test_users_text_stays_text():
     assert printable("a\x1b[31m\n最\udcff") == "a\\x1b[31m\\n最\\udcff"
-    assert csv_text([("=1+1", "a,b", -1)]) == "'=1+1,\"a,b\",-1\r\n"
+    assert csv_text([("=1+1", "a,b", -1)]) == '\'=1+1,"a,b",-1\r\n'

@@ -16,5 +16,7 @@ def test_numpy_and_torch_agree():
 
 
 def test_no_seed_repeats_over_seeds_epochs_and_samples():
-    drawn = np.concatenate([seeds.sample_seeds(seed, epoch, np.arange(100)) for seed in range(20) for epoch in range(20)])
+    drawn = np.concatenate(
+        [seeds.sample_seeds(seed, epoch, np.arange(100)) for seed in range(20) for epoch in range(20)]
+    )
     assert len(np.unique(drawn)) == len(drawn) and drawn.min() >= 0

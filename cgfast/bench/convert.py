@@ -11,7 +11,9 @@ from cgfast.bench.timing import Settings, Turn, race, report
 from cgfast.data.convert import Options, convert
 
 MOST_IMAGES = 2000
-IMAGES_PER_SECOND = 4000  # small sets are repeated to this many for each second of a turn, so start-up counts for little
+IMAGES_PER_SECOND = (
+    4000  # small sets are repeated to this many for each second of a turn, so start-up counts for little
+)
 
 
 def run(settings: Settings) -> dict[str, Any]:
@@ -22,7 +24,9 @@ def run(settings: Settings) -> dict[str, Any]:
         files, out = sorted((folder / "images").iterdir()), folder / "out.beton"
         source_bytes = sum(file.stat().st_size for file in files)
         writers: dict[str, Callable[[Path], Any]] = {
-            "cgfast --no-tiles": lambda out: convert(folder / "images", out, Options(tiles=False, workers=settings.cores))
+            "cgfast --no-tiles": lambda out: convert(
+                folder / "images", out, Options(tiles=False, workers=settings.cores)
+            )
         }
         if shutil.which("jpegtran"):
             writers["cgfast"] = lambda out: convert(folder / "images", out, Options(workers=settings.cores))

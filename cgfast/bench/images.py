@@ -33,7 +33,9 @@ def scratch_images(data: Path | None, most: int, least_side: int = 1) -> Iterato
         folder.mkdir()
         if data is None:
             for number in range(min(most, GENERATED)):
-                generated_image(number, max(375, least_side), max(500, least_side)).save(folder / f"{number:06}.jpg", quality=92)
+                generated_image(number, max(375, least_side), max(500, least_side)).save(
+                    folder / f"{number:06}.jpg", quality=92
+                )
         else:
             dataset = open_dataset(data, "train")
             order = permutation(len(dataset), seed=0)

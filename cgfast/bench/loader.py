@@ -55,7 +55,14 @@ def our_stream(path: Path, settings: Settings, batch_size: int, **options: Any) 
     data = open_dataset(path)
     subset = np.arange(max(len(data), 8 * batch_size)) % len(data)
     loader = Loader(
-        data, batch_size, settings.size, device=settings.device, threads=settings.cores, drop_last=True, subset=subset, **options
+        data,
+        batch_size,
+        settings.size,
+        device=settings.device,
+        threads=settings.cores,
+        drop_last=True,
+        subset=subset,
+        **options,
     )
     if options.get("cache"):
         for _ in loader:
@@ -68,7 +75,9 @@ def our_stream(path: Path, settings: Settings, batch_size: int, **options: Any) 
     return stream
 
 
-def cases(settings: Settings, folder: Path, files: Sequence[Path], kinds: Sequence[str]) -> Generator[dict[str, Any], None, None]:
+def cases(
+    settings: Settings, folder: Path, files: Sequence[Path], kinds: Sequence[str]
+) -> Generator[dict[str, Any], None, None]:
     """`kinds` is any of "resized", "native" and "raw"."""
     device, batch_size = resolve_device(settings.device), settings.batch_size or 256
     tiled, raw = folder / "tiled.beton", folder / "raw.beton"
@@ -88,7 +97,10 @@ def cases(settings: Settings, folder: Path, files: Sequence[Path], kinds: Sequen
         same = batch_size, settings.size, crop, settings.cores, device
         if kind == "raw":
             convert(folder / "images", raw, Options(store="raw", overwrite=True))
-            contenders = {"cgfast, raw store": timed(ours(raw, cache=False)), "cgfast, warm cache": timed(ours(tiled, cache="auto"))}
+            contenders = {
+                "cgfast, raw store": timed(ours(raw, cache=False)),
+                "cgfast, warm cache": timed(ours(tiled, cache="auto")),
+            }
         else:
             contenders = {"cgfast": timed(ours(tiled, crop=crop, cache=False))}
             if settings.has("torchvision"):

@@ -51,7 +51,9 @@ def run(settings: Settings) -> dict[str, Any]:
     device = resolve_device(settings.device)
     images = _batch(settings).to(device)
     on_cpu = device.type == "cpu"
-    timed = partial(repeatedly, seconds=settings.seconds, wait=(lambda: None) if on_cpu else torch.accelerator.synchronize)
+    timed = partial(
+        repeatedly, seconds=settings.seconds, wait=(lambda: None) if on_cpu else torch.accelerator.synchronize
+    )
     seeds = torch.arange(64 * len(images), device=device).view(64, -1).unbind()
     torch.set_num_threads(settings.cores)
 
@@ -63,7 +65,9 @@ def run(settings: Settings) -> dict[str, Any]:
     with ExitStack() as stack:
         if on_cpu and settings.peers:
             share = images[: -(-len(images) // settings.cores)]
-            pool = stack.enter_context(multiprocessing.get_context("fork").Pool(settings.cores, _start_worker, (share,)))
+            pool = stack.enter_context(
+                multiprocessing.get_context("fork").Pool(settings.cores, _start_worker, (share,))
+            )
         for labels in (range(len(PAPER)), *([label] for label in range(len(PAPER)))):
             task, mixed = PretextTask([PAPER[label] for label in labels]), len(labels) > 1
             contenders = {"cgfast": ours(task)}

@@ -83,9 +83,19 @@ def race(title: str, contenders: Mapping[str, Turn], rounds: int) -> dict[str, A
 
 def machine(device: Any = None) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
-    names = [line.partition(":")[2].strip() for line in cpuinfo.read_text().splitlines() if "model name" in line] if cpuinfo.exists() else []
-    versions = {each.name: each.version for each in metadata.distributions() if each.name.partition("-cuda")[0] in PACKAGES}
-    found = {"cpu": names[0] if names else platform.machine(), "cores": cores(), "versions": dict(sorted(versions.items()))}
+    names = (
+        [line.partition(":")[2].strip() for line in cpuinfo.read_text().splitlines() if "model name" in line]
+        if cpuinfo.exists()
+        else []
+    )
+    versions = {
+        each.name: each.version for each in metadata.distributions() if each.name.partition("-cuda")[0] in PACKAGES
+    }
+    found = {
+        "cpu": names[0] if names else platform.machine(),
+        "cores": cores(),
+        "versions": dict(sorted(versions.items())),
+    }
     if device is not None and device.type == "cuda":
         import torch
 

@@ -86,7 +86,9 @@ def _measure(settings: Settings, path: Path) -> dict[str, Any]:
     stages = {
         "disk": _disk(open_dataset(path)),
         "decode": steady(stream, batch_size, settings),
-        "manipulations": repeatedly(lambda: len(stepper.objective.samples(batch, stepper.dtype)[0]), settings.seconds, wait),
+        "manipulations": repeatedly(
+            lambda: len(stepper.objective.samples(batch, stepper.dtype)[0]), settings.seconds, wait
+        ),
         "model": repeatedly(lambda: len(next(fixed)), 4 * settings.seconds, wait),
     }
     case = race("stage", stages | {"together": together}, settings.rounds)
@@ -95,9 +97,14 @@ def _measure(settings: Settings, path: Path) -> dict[str, Any]:
     hours = {name: round(samples / rates["together"] / 3600, 2) for name, samples in PAPER_SAMPLES.items()}
     conclusions = [
         f"The limit here is the {limit} ({settings.model}, {settings.size} px, batch {batch_size}, {stepper.dtype}).",
-        *(f"Projected for 105 epochs of {name}: {hours[name]:,.1f} h (the paper took {PAPER_HOURS[name]})." for name in hours),
+        *(
+            f"Projected for 105 epochs of {name}: {hours[name]:,.1f} h (the paper took {PAPER_HOURS[name]})."
+            for name in hours
+        ),
     ]
-    return report(settings, [case], device, model=settings.model, limit=limit, projected_hours=hours, conclusions=conclusions)
+    return report(
+        settings, [case], device, model=settings.model, limit=limit, projected_hours=hours, conclusions=conclusions
+    )
 
 
 def run(settings: Settings) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from cgfast.cli import data, detect, tools, train
+from cgfast.cli import compare, data, detect, tools, train
 from cgfast.cli.common import Parser
 from cgfast.errors import CgfastError
 from cgfast.terminal import note
@@ -15,7 +15,7 @@ from cgfast.terminal import note
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="cgfast", description="Train detectors that tell computer graphics from photographs, fast.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (data, train, detect, tools):
+    for module in (data, train, detect, compare, tools):
         module.register(commands)
     return parser
 

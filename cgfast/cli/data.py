@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cgfast.cli.common import Args, Commands, command, print_json, switch
-from cgfast.terminal import show
-from cgfast.terminal import note, table
+from cgfast.terminal import note, show, table
 from cgfast.text import some
 
 
@@ -32,7 +31,14 @@ def register(commands: Commands) -> None:
     switch(parser, "--ignore-groups", "sample --fraction by image")
     add("--split", metavar="80,10,10", type=shares, default=(), help="shares of train,val,test or of train,test")
     add("--only", choices=("train", "val", "test"), help="write just this split, to OUT itself")
-    add("--list", metavar="[LABEL=]FILE", type=name_list, action="append", default=[], help="take only the names in FILE")
+    add(
+        "--list",
+        metavar="[LABEL=]FILE",
+        type=name_list,
+        action="append",
+        default=[],
+        help="take only the names in FILE",
+    )
     switch(parser, "--unlabelled", "ignore class folders and labels")
     add("--seed", type=int, default=0, help="for --fraction, --split and the order of shards")
     add("--workers", metavar="N", type=int, help="threads; default: one a core")
@@ -50,7 +56,18 @@ def convert(args: Args) -> None:
     from cgfast.data import convert as conversion
     from cgfast.data.processing import Processing
 
-    same = ("format", "store", "fraction", "split", "only", "unlabelled", "ignore_groups", "seed", "strict", "overwrite")
+    same = (
+        "format",
+        "store",
+        "fraction",
+        "split",
+        "only",
+        "unlabelled",
+        "ignore_groups",
+        "seed",
+        "strict",
+        "overwrite",
+    )
     options = conversion.Options(
         processing=Processing(args.short_side, args.jpeg_quality),
         tiles=not args.no_tiles,
@@ -95,10 +112,16 @@ def _print_summary(summary: dict[str, Any], processing: str, most_classes: int =
     groups = f", {summary['groups']:,} groups" if summary["groups"] else ""
     show(f"{summary['name']}: {summary['samples']:,} images, {classes}{groups}")
     rows = [*list(summary["by_class"].items())[:most_classes], ("(all)", summary)]
-    print(table(("class", "images", "width", "height", "JPEG quality", "formats"), [_profile_row(*row) for row in rows]))
+    print(
+        table(("class", "images", "width", "height", "JPEG quality", "formats"), [_profile_row(*row) for row in rows])
+    )
     show(f"Changes to pixels: {processing}. JPEGs with tiles: {summary['conversion'].get('tiled', 0):,}.")
     copies = summary["duplicates"]
-    show(f"Exact duplicates: {len(copies):,} sets ({some(map(' = '.join, copies), 3)})" if copies else "No exact duplicates.")
+    show(
+        f"Exact duplicates: {len(copies):,} sets ({some(map(' = '.join, copies), 3)})"
+        if copies
+        else "No exact duplicates."
+    )
     for shared in summary["shared"]:
         examples = some(shared["images"] or shared["groups"], 3)
         counts = f"{len(shared['images']):,} images and {len(shared['groups']):,} groups"

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgfast.cli.common import Args, Commands, command, figure, print_json, switch
-from cgfast.terminal import show
-from cgfast.terminal import note, table
+from cgfast.terminal import note, show, table
 from cgfast.text import csv_text, printable
 
 if TYPE_CHECKING:
@@ -46,7 +45,9 @@ def register(commands: Commands) -> None:
 
     parser = command(commands, "export", export)
     parser.add_argument("folder", metavar="RUN", type=Path, help="a run's folder")
-    parser.add_argument("out", metavar="OUT", type=Path, help=".onnx for the detector; .safetensors or .pth for its backbone")
+    parser.add_argument(
+        "out", metavar="OUT", type=Path, help=".onnx for the detector; .safetensors or .pth for its backbone"
+    )
     switch(parser, "--overwrite", "replace OUT")
 
 
@@ -122,7 +123,10 @@ def predict(args: Args) -> int:
             names = printable(each.path), printable(each.label)
             sys.stdout.write(csv_text([(*names, *each.probabilities.values(), each.warning or "")]))
         else:
-            line([str(each.label), *map(figure, each.probabilities.values())], f"{each.path}" + f"  ({each.warning})" * bool(each.warning))
+            line(
+                [str(each.label), *map(figure, each.probabilities.values())],
+                f"{each.path}" + f"  ({each.warning})" * bool(each.warning),
+            )
     return 1 if failures else 0
 
 

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cgfast.cli.common import Args, Commands, command, figure
-from cgfast.terminal import show
 from cgfast.cli.detect import print_results
 from cgfast.runs.config import Config, flag, read_settings, value_type
-from cgfast.terminal import table
+from cgfast.terminal import show, table
 
 
 def register(commands: Commands) -> None:

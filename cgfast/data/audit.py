@@ -66,7 +66,9 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "name": data.name,
         **_profile(data, np.arange(len(data))),
         "classes": data.classes,
-        "by_class": {name: _profile(data, part) for name, part in zip(data.classes, by_class, strict=False) if len(part)},
+        "by_class": {
+            name: _profile(data, part) for name, part in zip(data.classes, by_class, strict=False) if len(part)
+        },
         "groups": len(set(data.groups) - {""}) + data.groups.count("") if data.groups else None,
         "columns": list(data.catalog.columns),
         "stored": {name: int((data.samples["mode"] == mode).sum()) for name, mode in (("jpeg", JPEG), ("raw", RAW))},

@@ -1,6 +1,6 @@
 """FFCV's .beton format (version 2), written and read without FFCV.
 
-    HEADER | FIELD x 2 | a row a sample | image data, none across a page | catalog | ALLOCATION x samples
+HEADER | FIELD x 2 | a row a sample | image data, none across a page | catalog | ALLOCATION x samples
 """
 
 from pathlib import Path
@@ -113,9 +113,8 @@ def read_beton(path: Path) -> Dataset:
     if MAGIC in fields["arguments"] or data[:table_start][-len(MAGIC) :].tobytes() == MAGIC:
         catalog, _ = read_catalog(data[:table_start], path)
         indexes = [(start, stop or None, expected) for _, start, stop, expected in catalog.spans[::2]]
-        if (
-            (len(catalog.paths), catalog.conversion.get("page_bytes")) != (count, page_bytes)
-            or any(checksum(data[start:stop]) != expected for start, stop, expected in indexes)
+        if (len(catalog.paths), catalog.conversion.get("page_bytes")) != (count, page_bytes) or any(
+            checksum(data[start:stop]) != expected for start, stop, expected in indexes
         ):
             raise damaged(path, "its index fails its checksum")
     else:

@@ -1,6 +1,6 @@
 """What cgfast knows about a dataset beyond pixels and labels, and how that is stored in both formats.
 
-    records (RECORD x samples) | JSON | footer (FOOTER)
+records (RECORD x samples) | JSON | footer (FOOTER)
 """
 
 import json
@@ -88,7 +88,9 @@ def read_catalog(data: np.ndarray, name: object, sample_bytes: int = 0) -> tuple
     samples, records, text = np.split(body, [count * sample_bytes, len(body) - json_bytes])
     try:
         fields = json.loads(text.tobytes())
-        catalog = Catalog(**fields | {"processing": Processing(**fields["processing"]), "records": records.view(RECORD)})
+        catalog = Catalog(
+            **fields | {"processing": Processing(**fields["processing"]), "records": records.view(RECORD)}
+        )
         if any(len(column) != count for column in (catalog.paths, *catalog.columns.values())):
             raise ValueError("columns of unequal length")
     except (ValueError, TypeError, KeyError, AttributeError) as error:

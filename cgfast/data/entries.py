@@ -24,7 +24,8 @@ _IMAGE_NAME = re.compile(
     re.IGNORECASE,
 )
 _IMAGE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|GIF8[79]a|....ftypavi[fs]|\0\0\0\x0cjP  ", re.DOTALL
+    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|GIF8[79]a|....ftypavi[fs]|\0\0\0\x0cjP  ",
+    re.DOTALL,
 )
 
 

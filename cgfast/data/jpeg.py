@@ -73,7 +73,9 @@ def read_header(data: bytes) -> Header | None:
     return None
 
 
-def decode_jpeg(data: Bytes, height: int, width: int, buffer: np.ndarray | None = None, cmyk: bool = False) -> np.ndarray:
+def decode_jpeg(
+    data: Bytes, height: int, width: int, buffer: np.ndarray | None = None, cmyk: bool = False
+) -> np.ndarray:
     """Decode strictly, into `buffer` if given. The size is known beforehand, so a damaged header allocates nothing."""
     import simplejpeg
 

@@ -116,7 +116,9 @@ def pick_listed(entries: Sequence[Entry], lists: Sequence[tuple[str, Path]]) -> 
     for label, path in lists:
         missing = []
         for name in filter(None, (canonical(line.strip().strip('"')) for line in _read_text(path).splitlines())):
-            found = [n for n in places[name.rpartition("/")[2]] if f"/{canonical(entries[n].path)}".endswith(f"/{name}")]
+            found = [
+                n for n in places[name.rpartition("/")[2]] if f"/{canonical(entries[n].path)}".endswith(f"/{name}")
+            ]
             found = [n for n in found if canonical(entries[n].path) == name] or found
             if len(found) > 1:
                 raise CgfastError(f"{path}: {name} could be any of {some(entries[n].path for n in found)}")

@@ -70,4 +70,6 @@ def _open_loose(name: str, entries: list[Entry], classes: list[str]) -> Dataset:
         note(f"{name}: left out {len(skipped):,} unreadable files, such as {skipped[0][0]}: {skipped[0][1]}")
     samples["store"] = np.arange(len(samples))
     samples["mode"][samples["mode"] != JPEG] = OTHER
-    return Dataset(name, samples, [entry.origin.absolute() for entry in kept if isinstance(entry.origin, Path)], catalog)
+    return Dataset(
+        name, samples, [entry.origin.absolute() for entry in kept if isinstance(entry.origin, Path)], catalog
+    )

@@ -1,8 +1,8 @@
 """A folder of tar shards for DALI's webdataset reader.
 
-    shard-00000.tar    USTAR members 000000042.jpg (or .ppm, for raw pixels) and 000000042.cls, shuffled
-    shard-00000.idx    DALI's index, version 1.2
-    catalog.cgfast     the table of samples, then the catalog
+shard-00000.tar    USTAR members 000000042.jpg (or .ppm, for raw pixels) and 000000042.cls, shuffled
+shard-00000.idx    DALI's index, version 1.2
+catalog.cgfast     the table of samples, then the catalog
 """
 
 import tarfile

@@ -115,4 +115,6 @@ def _check(path: Path, source: Source) -> None:
     for entry in source.entries:
         group = (entry.columns or {}).get("group")
         if group and homes.setdefault(group, entry.split) != entry.split:
-            raise CgfastError(f"{path}: the group {group!r} is in both {homes[group]} and {entry.split}, which would leak")
+            raise CgfastError(
+                f"{path}: the group {group!r} is in both {homes[group]} and {entry.split}, which would leak"
+            )

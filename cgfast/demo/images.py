@@ -45,7 +45,10 @@ def _scene(mitsuba: Any, random: np.random.Generator) -> dict[str, Any]:
             {"type": "diffuse", "reflectance": colour()},
             {"type": "roughplastic", "diffuse_reflectance": colour(), "alpha": random.uniform(0.05, 0.3)},
             {"type": "roughconductor", "specular_reflectance": colour(0.5), "alpha": random.uniform(0.05, 0.3)},
-            {"type": "diffuse", "reflectance": {"type": "checkerboard", "color0": colour(), "color1": colour(), "to_uv": cells}},
+            {
+                "type": "diffuse",
+                "reflectance": {"type": "checkerboard", "color0": colour(), "color1": colour(), "to_uv": cells},
+            },
         ][random.integers(4)]
 
     eye = [random.uniform(-2, 2), -5, random.uniform(1.5, 3.5)]
@@ -63,7 +66,11 @@ def _scene(mitsuba: Any, random: np.random.Generator) -> dict[str, Any]:
         "sky": {"type": "constant", "radiance": colour(0.2, 0.4)},
         "lamp": {"type": "rectangle", "to_world": lamp, "emitter": {"type": "area", "radiance": colour(11, 14)}},
         "floor": {"type": "rectangle", "to_world": place().scale(9), "bsdf": material()},
-        "wall": {"type": "rectangle", "to_world": place().translate([0, 4, 0]).rotate([1, 0, 0], 90).scale(9), "bsdf": material()},
+        "wall": {
+            "type": "rectangle",
+            "to_world": place().translate([0, 4, 0]).rotate([1, 0, 0], 90).scale(9),
+            "bsdf": material(),
+        },
     }
     for number in range(12):
         size, shape = random.uniform(0.2, 0.6), str(random.choice(["sphere", "cube"]))
@@ -87,11 +94,15 @@ def write_images(folder: Path, scenes: int) -> None:
         ("photo", Path(name).stem, split, decode(resources.files(package).joinpath(name).read_bytes()).pixels)
         for package, name, split in PHOTOS
     ]
-    sources += [("cg", f"scene{n:02}", "train" if n % 4 else "test", pixels) for n, pixels in enumerate(_renders(scenes))]
+    sources += [
+        ("cg", f"scene{n:02}", "train" if n % 4 else "test", pixels) for n, pixels in enumerate(_renders(scenes))
+    ]
     rows = []
     for label, group, split, pixels in sources:
         (folder / "images" / label).mkdir(parents=True, exist_ok=True)
-        corners = [(y, x) for y in range(0, len(pixels) - TILE + 1, TILE) for x in range(0, pixels.shape[1] - TILE + 1, TILE)]
+        corners = [
+            (y, x) for y in range(0, len(pixels) - TILE + 1, TILE) for x in range(0, pixels.shape[1] - TILE + 1, TILE)
+        ]
         for number, (y, x) in enumerate(np.random.default_rng(0).permutation(corners)[:PHOTO_TILES]):
             rows.append((f"images/{label}/{group}-{number:02}.jpg", label, group, split))
             Image.fromarray(pixels[y : y + TILE, x : x + TILE]).save(folder / rows[-1][0], quality=92)

@@ -18,7 +18,9 @@ COLUMNS = 9
 
 def co_occurrences(channel: np.ndarray) -> np.ndarray:
     """256 x 256: how often each level has each other level as its right-hand neighbour."""
-    return np.bincount((256 * channel[:, :-1].astype(np.int64) + channel[:, 1:]).ravel(), minlength=256**2).reshape(256, 256)
+    return np.bincount((256 * channel[:, :-1].astype(np.int64) + channel[:, 1:]).ravel(), minlength=256**2).reshape(
+        256, 256
+    )
 
 
 def write_preview(path: Path, out: Path, task_name: str, seed: int) -> None:

@@ -20,7 +20,7 @@ from cgfast.models.inference import Frozen
 from cgfast.models.network import Network
 from cgfast.models.precision import choose_dtype
 from cgfast.runs.folder import RunFolder, load_arrays
-from cgfast.runs.model_file import Card, load_model, model_path
+from cgfast.runs.model_file import Card, load_model, open_model
 
 SIZE_MARGIN = 2  # a short side this many times beyond those of the training images is flagged
 
@@ -54,7 +54,9 @@ class CropClassifier:
         self.batch_size = 4 * frozen.batch_size(card.size)
 
     def views(self, pixels: np.ndarray) -> np.ndarray:
-        return cut_views(pixels, view_windows(pixels.shape[0], pixels.shape[1], self.size, self.crop, self.scoring), self.size)
+        return cut_views(
+            pixels, view_windows(pixels.shape[0], pixels.shape[1], self.size, self.crop, self.scoring), self.size
+        )
 
     def __call__(self, views: np.ndarray) -> np.ndarray:
         return self.frozen.probabilities(torch.from_numpy(views).permute(0, 3, 1, 2)).numpy()
@@ -77,7 +79,12 @@ class Detector:
         precision: str = "fp32",
     ) -> Self:
         """`scoring` is "center", "ten" or "tiled"; by default, the one that the run's recipe chose."""
-        where, path = resolve_device(device), model_path(Path(run))
+        where, (path, card) = resolve_device(device), open_model(Path(run))
+        card.check_judges_images()
+        if card.stage == "baseline":
+            from cgfast.baselines.saved import Baseline
+
+            return cls(Baseline.load(path, card, where, precision), card, RunFolder(path.parent), card.scoring)
         return cls.of_network(*load_model(path), RunFolder(path.parent), where, scoring, precision)
 
     @classmethod

@@ -53,18 +53,26 @@ def score_images(detector: Detector, data: Dataset, indices: np.ndarray, change:
 
 
 def _score_pretext(detector: Detector, data: Dataset, indices: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Every manipulation of a test crop of every image."""
+    """Every manipulation of one seeded crop of every image, drawn as in training."""
     card, classifier = detector.card, detector.classifier
     assert card.task and isinstance(classifier, CropClassifier)
     task, frozen = PretextTask(card.task), classifier.frozen
     loader = Loader.for_testing(
-        data.matching(detector.processing), classifier.batch_size, card.size, card.crop, frozen.device, indices, world_size=1
+        data.matching(detector.processing),
+        classifier.batch_size,
+        card.size,
+        card.crop,
+        frozen.device,
+        indices,
+        world_size=1,
     )
     parts = []
     with Progress("scoring", len(indices)) as progress:
         for batch in loader:
             for plan in task.each_class(batch.seeds):
-                parts.append((batch.indices.cpu(), plan.labels.cpu(), frozen.probabilities(task.apply(batch.images, plan))))
+                parts.append(
+                    (batch.indices.cpu(), plan.labels.cpu(), frozen.probabilities(task.apply(batch.images, plan)))
+                )
             progress.advance(len(batch.indices))
     return tuple(np.concatenate([part.numpy() for part in column]) for column in zip(*parts, strict=True))
 
@@ -73,11 +81,16 @@ def _overlap(detector: Detector, data: Dataset, indices: np.ndarray, allowed: bo
     if not detector.folder.seen.is_file():
         if allowed:
             return None
-        raise CgfastError(f"{detector.folder.seen} is missing, so overlap with training cannot be checked; add --allow-seen")
+        raise CgfastError(
+            f"{detector.folder.seen} is missing, so overlap with training cannot be checked; add --allow-seen"
+        )
     seen = load_arrays(detector.folder.seen)
     same = indices[found_in(data.records[indices], seen["digests"])]
     related = indices[np.isin(np.array(data.groups)[indices], seen["groups"])] if data.groups else indices[:0]
-    for found, what in ((same, "were in the training set"), (related, "belong to groups that were in the training set")):
+    for found, what in (
+        (same, "were in the training set"),
+        (related, "belong to groups that were in the training set"),
+    ):
         if len(found) and not allowed:
             raise CgfastError(
                 f"{len(found):,} of the {len(indices):,} test images {what} ({some((data.paths[i] for i in found), 3)}), "
@@ -117,7 +130,7 @@ def evaluate(
     results = measure(detector.classes, labels, probabilities, groups, guesses) | {
         "run": str(detector.folder.path),
         "data": data.name,
-        "scoring": "center" if pretext else detector.scoring,
+        "scoring": "one crop as in training" if pretext else detector.scoring,
         "calibrated": detector.temperature is not None,
         "threshold": rule[1] if rule else None,
         "sampling": detector.card.sampling,

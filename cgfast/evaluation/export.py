@@ -12,7 +12,7 @@ from torch import nn
 
 from cgfast.errors import CgfastError, require
 from cgfast.files import atomic, check_new
-from cgfast.models.network import TIMM, Network
+from cgfast.models.network import ENET, TIMM, Network
 from cgfast.normalization import SCALE, SHIFT
 from cgfast.runs.model_file import Card, load_model
 
@@ -34,6 +34,7 @@ class _Calibrated(nn.Module):
 
 
 def _write_onnx(network: Network, card: Card, path: Path) -> None:
+    card.check_judges_images()
     require("onnxscript", ONNX_INSTALL)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -69,4 +70,6 @@ def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
         else:
             with partial.open("wb") as file:
                 torch.save(backbone, file)
+    if card.architecture == ENET:
+        return f"wrote {out}: load it into cgfast.models.enet.ENet()"
     return f"wrote {out}: load it into timm.create_model({card.architecture.removeprefix(TIMM)!r}, num_classes=0)"

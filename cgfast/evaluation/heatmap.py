@@ -66,7 +66,9 @@ def log_odds_map(network: Network, classifier: CropClassifier, pixels: np.ndarra
     return total / np.where(count > 0, count, np.nan)
 
 
-def write_heatmaps(detector: Detector, paths: Sequence[Path], folder: Path, photo_name: str | None, overwrite: bool) -> None:
+def write_heatmaps(
+    detector: Detector, paths: Sequence[Path], folder: Path, photo_name: str | None, overwrite: bool
+) -> None:
     """One PNG an image: red regions look rendered and blue ones photographed."""
     classifier, photo = detector.classifier, detector.photo_class(photo_name)
     if not isinstance(classifier, CropClassifier):

@@ -40,12 +40,17 @@ def calibration(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]
     confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
     places = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     bins = [
-        {"samples": int(inside.sum()), "confidence": confidence[inside].mean().item(), "accuracy": correct[inside].mean().item()}
+        {
+            "samples": int(inside.sum()),
+            "confidence": confidence[inside].mean().item(),
+            "accuracy": correct[inside].mean().item(),
+        }
         for inside in (places == place for place in np.unique(places))
     ]
     truth = probabilities[np.arange(len(labels)), labels]
     return {
-        "expected_error": sum(each["samples"] * abs(each["confidence"] - each["accuracy"]) for each in bins) / len(labels),
+        "expected_error": sum(each["samples"] * abs(each["confidence"] - each["accuracy"]) for each in bins)
+        / len(labels),
         "brier": float((np.square(probabilities).sum(1) - 2 * truth + 1).mean()),
         "log_loss": float(-np.log(truth.clip(min=1e-15)).mean()),
         "bins": bins,

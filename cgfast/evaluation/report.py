@@ -47,7 +47,9 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
 
 
 def _image(data: io.BytesIO, kind: str, description: str) -> str:
-    return f'<img alt="{_text(description)}" src="data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}">'
+    return (
+        f'<img alt="{_text(description)}" src="data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}">'
+    )
 
 
 def _chart(figure: Figure, description: str) -> str:
@@ -59,20 +61,29 @@ def _confusion(results: dict[str, Any]) -> str:
     rows = [_row(["true \\ judged", *results["classes"]], "th")]
     for name, counts in zip(results["classes"], results["confusion"], strict=True):
         shades = (0.5 * count / max(1, sum(counts)) for count in counts)
-        cells = (f'<td style="background:rgba(31,119,180,{s:.2f})">{n:,}</td>' for n, s in zip(counts, shades, strict=True))
+        cells = (
+            f'<td style="background:rgba(31,119,180,{s:.2f})">{n:,}</td>' for n, s in zip(counts, shades, strict=True)
+        )
         rows.append(f"<tr><th>{_text(name)}</th>{''.join(cells)}</tr>")
     return f"<table>{''.join(rows)}</table>"
+
+
+def draw_roc(axes: Any, results: dict[str, Any], labels: np.ndarray, probabilities: np.ndarray) -> None:
+    for label in np.unique(labels)[:10] if results["auc"] is not None else ():
+        name = results["classes"][label]
+        # The space keeps matplotlib from hiding a name that starts with an underscore.
+        axes.plot(
+            *roc(labels == label, probabilities[:, label]),
+            label=f" {printable(name)} (AUC {results['by_class'][name]['auc']:.3f})",
+        )
+        axes.legend(loc="lower right", fontsize="small")
+    axes.set(title="ROC, each class against the rest", xlabel="false-alarm rate", ylabel="detection rate")
 
 
 def _curves(outcome: Evaluation) -> str:
     figure = Figure(figsize=(9.5, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
-    classes = outcome.results["classes"]
-    for label in np.unique(outcome.labels)[:10] if outcome.results["auc"] is not None else ():
-        name = f"{printable(classes[label])} (AUC {outcome.results['by_class'][classes[label]]['auc']:.3f})"
-        left.plot(*roc(outcome.labels == label, outcome.probabilities[:, label]), label=f" {name}")
-        left.legend(loc="lower right", fontsize="small")
-    left.set(title="ROC, each class against the rest", xlabel="false-alarm rate", ylabel="detection rate")
+    draw_roc(left, outcome.results, outcome.labels, outcome.probabilities)
     bins = outcome.results["calibration"]["bins"]
     right.plot([each["confidence"] for each in bins], [each["accuracy"] for each in bins], marker="o")
     right.set(title="Calibration", xlabel="confidence", ylabel="accuracy")

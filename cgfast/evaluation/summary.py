@@ -28,7 +28,10 @@ def headline(results: Results) -> list[tuple[str, str]]:
 
 
 def class_table(results: Results) -> list[list[str]]:
-    rows = [*results["by_class"].items(), ("(macro)", results["macro"] | {key: results[key] for key in ("samples", "auc")})]
+    rows = [
+        *results["by_class"].items(),
+        ("(macro)", results["macro"] | {key: results[key] for key in ("samples", "auc")}),
+    ]
     return [
         ["class", "samples", "precision", "recall", "F-score", "AUC"],
         *([name, f"{row['samples']:,}", *_cells(row, "precision", "recall", "f_score", "auc")] for name, row in rows),

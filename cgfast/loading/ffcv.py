@@ -39,9 +39,12 @@ def decoder(crop: str, size: int) -> Any:
     def native_box(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, ...]:
         return np.random.randint(0, height - size + 1), np.random.randint(0, width - size + 1), size, size
 
-    base = decoders.RandomResizedCropRGBImageDecoder
-    native = type("NativeCropDecoder", (base,), {"get_crop_generator": property(lambda _: native_box)})
-    return (native if crop == "native" else base)((size, size))
+    def whole_box(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, ...]:
+        return 0, 0, height, width
+
+    box = {"native": native_box, "whole": whole_box}.get(crop)
+    overrides = {"get_crop_generator": property(lambda _: box)} if box else {}
+    return type("Decoder", (decoders.RandomResizedCropRGBImageDecoder,), overrides)((size, size))
 
 
 class Ffcv:

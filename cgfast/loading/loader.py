@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -57,10 +57,14 @@ class Loader:
         backend: str = "cgfast",
     ) -> None:
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        self.world_size = (torch.distributed.get_world_size() if distributed else 1) if world_size is None else world_size
-        self.rank = (torch.distributed.get_rank() if distributed and self.world_size > 1 else 0) if rank is None else rank
+        self.world_size = (
+            (torch.distributed.get_world_size() if distributed else 1) if world_size is None else world_size
+        )
+        self.rank = (
+            (torch.distributed.get_rank() if distributed and self.world_size > 1 else 0) if rank is None else rank
+        )
         self.shuffle = crop != "center" if shuffle is None else shuffle
-        self.flip = crop != "center" if flip is None else flip
+        self.flip = crop in ("resized", "native") if flip is None else flip
         self.threads = cores() if threads is None else threads
         check_choice("crop", crop, windows.CROPS)
         check_choice("shuffle", self.shuffle, (True, False, "blocks"))
@@ -86,26 +90,20 @@ class Loader:
 
     @classmethod
     def for_testing(
-        cls,
-        data: Data,
-        batch_size: int,
-        size: int,
-        trained_on: str,
-        device: torch.device,
-        subset: np.ndarray,
-        world_size: int | None = None,
+        cls, data: Data, batch_size: int, size: int, crop: str, device: torch.device, subset: np.ndarray, **options: Any
     ) -> Self:
-        """Each sample once and in order, with the test crop that goes with a training crop."""
-        crop = "native" if trained_on == "native" else "center"
+        """Each sample once and in order. Every run's first epoch has the same crops."""
         return cls(
-            data, batch_size, size, crop, device, cache=False, shuffle=False, flip=False, subset=subset, world_size=world_size
+            data, batch_size, size, crop, device, cache=False, shuffle=False, flip=False, subset=subset, **options
         )
 
     def _make_backend(self, name: str, cache: bool | int | str) -> Backend:
         data = self.dataset
         most_crops = -(-self.batch_size // self.world_size) * self.crops
         if name != "cgfast" and self.crop == "native" and min(data.widths.min(), data.heights.min()) < self.size:
-            raise CgfastError(f"{data.name} has images smaller than the native crop, which only the loader cgfast takes")
+            raise CgfastError(
+                f"{data.name} has images smaller than the native crop, which only the loader cgfast takes"
+            )
         if name == "dali":
             from cgfast.loading.dali import Dali
 
@@ -166,6 +164,11 @@ class Loader:
 
 def _checked_subset(subset: Sequence[int] | np.ndarray, count: int) -> np.ndarray:
     samples = np.asarray(subset)
-    if samples.ndim != 1 or samples.dtype.kind not in "iu" or not len(samples) or not 0 <= samples.min() <= samples.max() < count:
+    if (
+        samples.ndim != 1
+        or samples.dtype.kind not in "iu"
+        or not len(samples)
+        or not 0 <= samples.min() <= samples.max() < count
+    ):
         raise CgfastError(f"subset must be a list of at least one sample number, each from 0 to {count - 1}")
     return samples.astype(np.int64)

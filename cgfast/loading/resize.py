@@ -35,7 +35,9 @@ def _blend_pixels(_: Any, rows: Any, starts: Any, weights: Any, taps: Any, out: 
     to each of the four rows of `out`, `line` bytes apart. Reads 4 floats and writes 1 byte past the last pixel."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows, starts, weights, out = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 2, 4))
+        rows, starts, weights, out = (
+            context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 2, 4)
+        )
         taps, line, number = args[3], args[5], cgutils.intp_t
         total = cgutils.alloca_once(builder, _FLOATS)
         by_row = _LANES([4 * channel + row for row in range(4) for channel in range(4)])
@@ -52,8 +54,12 @@ def _blend_pixels(_: Any, rows: Any, starts: Any, weights: Any, taps: Any, out: 
             levels = builder.trunc(builder.fptosi(builder.load(total), _LANES), ir.VectorType(ir.IntType(8), 16))
             words = builder.bitcast(builder.shuffle_vector(levels, levels, by_row), ir.VectorType(_I32, 4))
             for row in range(4):
-                at = builder.gep(out.data, [builder.add(builder.mul(line, number(row)), builder.mul(x.index, number(3)))])
-                builder.store(builder.extract_element(words, _I32(row)), builder.bitcast(at, _I32.as_pointer()), align=1)
+                at = builder.gep(
+                    out.data, [builder.add(builder.mul(line, number(row)), builder.mul(x.index, number(3)))]
+                )
+                builder.store(
+                    builder.extract_element(words, _I32(row)), builder.bitcast(at, _I32.as_pointer()), align=1
+                )
 
     return types.void(rows, starts, weights, types.intp, out, types.intp), generate
 
@@ -122,7 +128,9 @@ def _resize(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> N
     for y in range(0, size, 4):
         rows = min(4, size - y)
         for row in range(rows):
-            _blend_rows(address + tops[y + row] * stride + 3 * left, stride, down[y + row], heights[y + row], blended[row])
+            _blend_rows(
+                address + tops[y + row] * stride + 3 * left, stride, down[y + row], heights[y + row], blended[row]
+            )
         for i in range(span):
             for row in range(4):
                 interleaved[4 * i + row] = blended[row, i]

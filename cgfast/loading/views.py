@@ -13,9 +13,13 @@ def _spread(count: int) -> np.ndarray:
     return np.linspace(0, 1, count) if count > 1 else np.array([0.5])
 
 
-def view_windows(height: int, width: int, size: int, crop: str, scoring: str, most_tiles: int = MAX_TILES) -> np.ndarray:
+def view_windows(
+    height: int, width: int, size: int, crop: str, scoring: str, most_tiles: int = MAX_TILES
+) -> np.ndarray:
     """The centre; the corners and centre with their mirror images; or a grid, which spreads out on large images."""
     shape = np.array([[height, width]])
+    if crop == "whole":
+        return windows.whole(shape, size)
     if scoring == "tiled":
         sides = shape[0] if crop == "native" else windows.scaled(shape, size, shape * 0)[0, windows.SCALED]
         counts = -(-sides // size)

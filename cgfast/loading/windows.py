@@ -8,7 +8,7 @@ import numpy as np
 
 from cgfast.seeds import Stream, uniform
 
-CROPS = ("resized", "native", "center")
+CROPS = ("resized", "native", "center", "whole")
 TOP, LEFT, HEIGHT, WIDTH, SCALED_HEIGHT, SCALED_WIDTH, Y, X, FLIP = range(9)
 SCALED = slice(SCALED_HEIGHT, Y)
 
@@ -35,6 +35,11 @@ def scaled(shapes: np.ndarray, size: int, places: np.ndarray) -> np.ndarray:
     return _windows(np.zeros_like(shapes), shapes, sides, np.rint(places * (sides - size)))
 
 
+def whole(shapes: np.ndarray, size: int) -> np.ndarray:
+    """The whole image, squeezed to a square."""
+    return _windows(np.zeros_like(shapes), shapes, np.full_like(shapes, size), np.zeros_like(shapes))
+
+
 def _resized(shapes: np.ndarray, size: int, seeds: np.ndarray, places: np.ndarray) -> np.ndarray:
     """The first of ten random boxes that fits; failing that, the largest central one of an allowed shape."""
     draws = uniform(seeds, Stream.CROP_BOX, 2 * ATTEMPTS)
@@ -56,6 +61,8 @@ def draw(crop: str, shapes: np.ndarray, size: int, seeds: np.ndarray, flip: bool
         windows = _resized(shapes, size, seeds, draws[:, :2])
     elif crop == "native":
         windows = native(shapes, size, draws[:, :2])
+    elif crop == "whole":
+        windows = whole(shapes, size)
     else:
         windows = scaled(shapes, size, np.full(shapes.shape, 0.5))
     windows[:, FLIP] = flip & (draws[:, 2] < 0.5)

@@ -99,7 +99,9 @@ def manipulation(kind: str, name: str | None = None, **ranges: float | tuple[flo
         ends: Any = tuple(given) if isinstance(given, tuple | list) else (given, given)
         least, most = parameters[key].limits
         if len(ends) != 2 or not all(isinstance(end, Real) for end in ends) or not least <= ends[0] <= ends[1] <= most:
-            raise CgfastError(f"{kind}: {key} needs a number or a range (low, high) within {least} to {most}: {given!r}")
+            raise CgfastError(
+                f"{kind}: {key} needs a number or a range (low, high) within {least} to {most}: {given!r}"
+            )
         if parameters[key].whole and any(end != int(end) for end in ends):
             raise CgfastError(f"{kind}: {key} needs whole numbers: {given!r}")
         parameters[key] = replace(parameters[key], range=ends)

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import pad
 
 from cgfast import seeds as rng
-from cgfast.normalization import normalize
 from cgfast.manipulations.program import GREY, Primitive, Program
+from cgfast.normalization import normalize
 
 # Each function takes float32 grey levels (half precision makes the hue of black NaN) and its rows of the program.
 

@@ -31,13 +31,14 @@ def run(images: torch.Tensor, program: Program, channels_last: bool, dtype: torc
     source = (images.permute(0, 2, 3, 1) if channels_last else images).numpy().reshape(count, -1)
     target = _outputs.take(source.size * written.itemsize).reshape(count, -1)
 
+    arrays = [np.asarray(part) for part in program]
     threads = torch.get_num_threads()
     chunk = max(-(-count // (4 * threads)), MIN_CHUNK_BYTES // source.shape[1])
     starts = iter(range(0, count, chunk))
 
     def work() -> None:
         for start in starts:
-            manipulate(source, target, *program, height, width, channels_last, start, min(start + chunk, count))
+            manipulate(source, target, *arrays, height, width, channels_last, start, min(start + chunk, count))
 
     helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, -(-count // chunk)) - 1)]
     work()

@@ -35,7 +35,9 @@ def _look_up_192(_: Any, source: Any, target: Any, tables: Any, start: Any) -> A
             result = values
             for channel in range(3):
                 a, b, c, d = quarters[4 * channel : 4 * channel + 4]
-                found = builder.select(upper, builder.call(permute, [c, values, d]), builder.call(permute, [a, values, b]))
+                found = builder.select(
+                    upper, builder.call(permute, [c, values, d]), builder.call(permute, [a, values, b])
+                )
                 lanes = ir.VectorType(ir.IntType(1), 64)([int((offset + lane) % 3 == channel) for lane in range(64)])
                 result = builder.select(lanes, found, result)
             builder.store(result, address(1, offset), align=1)

@@ -90,7 +90,9 @@ class Planner:
                 tables = self._put(tables, chosen, table)
             else:
                 zero = xp.zeros_like(own[:, 0])
-                columns = [zero + column if isinstance(column, int | float) else column for column in variant.build(own)]
+                columns = [
+                    zero + column if isinstance(column, int | float) else column for column in variant.build(own)
+                ]
                 weights = self._put(weights, chosen, xp.stack(columns + [zero] * (WEIGHTS - len(columns)), 1))
         return Program(self._primitives[numbers], tables, weights, rng.derive(seeds, rng.Stream.NOISE))
 

@@ -28,7 +28,7 @@ class Primitive(IntEnum):
 
 
 class Program(NamedTuple):
-    """NumPy arrays for a batch on the CPU, and torch tensors on any other device."""
+    """Torch tensors on the batch's device; for the CPU, NumPy arrays will do too."""
 
     primitives: Array
     """int32, N."""

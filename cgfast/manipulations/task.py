@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
 
 import torch
 
 from cgfast.errors import CgfastError, check_choice
+from cgfast.manipulations.backends import BACKENDS, execute
 from cgfast.manipulations.definitions import Manipulation, manipulation
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS, Classes
 from cgfast.seeds import Array, Stream, derive
 
-BACKENDS = ("auto", "triton", "numba", "kornia")
 FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 MAX_PIXELS = 200_000_000  # keeps offsets within one image in 32 bits
 
@@ -86,24 +84,12 @@ class PretextTask:
         drawn = [_native(part.to(images.device)) for part in (plan.labels, plan.seeds, plan.params)]
         if images.is_cpu:
             planner.check(*drawn)
-        backend = import_module(f"cgfast.manipulations.{self._backend_for(images.device)}_backend")
-        if not len(images):
-            return images.to(dtype)
-        channels_last = images.stride(1) == 1
-        images = images.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-        return backend.run(images, planner.program(*drawn), channels_last, dtype)
+        return execute(images, planner.program(*drawn), dtype, self.backend)
 
     def each_class(self, seeds: torch.Tensor) -> Iterator[Plan]:
         """For each class, a plan that gives it to every image: a test that no lucky draw of labels can tilt."""
         for label in range(len(self.classes)):
             yield self.draw(derive(seeds, Stream.EACH_CLASS + label), torch.full_like(seeds, label))
-
-    def _backend_for(self, device: torch.device) -> str:
-        if self.backend != "auto":
-            return self.backend
-        if device.type == "cuda" and find_spec("triton"):
-            return "triton"
-        return "numba" if device.type == "cpu" else "kornia"
 
     def _planner(self, device: torch.device) -> Planner:
         if device not in self._planners:

@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 
 from cgfast.errors import CgfastError
-from cgfast.normalization import MEAN, STD
 from cgfast.models.network import RESNETS, TIMM, Weights, timm_model
+from cgfast.normalization import MEAN, STD
 
 _WRAPPERS = ("classy_state_dict", "base_model", "model_state_dict", "state_dict", "model", "trunk")
 _PREFIX = re.compile(r"^((module|_orig_mod|model|backbone|encoder_q|trunk|base_model|_feature_blocks)\.)+")
@@ -62,7 +62,9 @@ def recognise_resnet(weights: Weights, source: object) -> str:
     for signature, name in known.items():
         if signature == (blocks, "layer1.0.conv3.weight" in weights, shape):
             return name
-    raise CgfastError(f"{source} is not one of torchvision's ResNets (it starts with {next(iter(weights))}); give --model")
+    raise CgfastError(
+        f"{source} is not one of torchvision's ResNets (it starts with {next(iter(weights))}); give --model"
+    )
 
 
 def from_timm(name: str) -> tuple[str, Weights]:

@@ -1,11 +1,13 @@
 """A backbone with a linear head, whose saved weights have the key names of the library that defines it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import torch
 from torch import nn
 
 from cgfast.errors import CgfastError, check_choice
+from cgfast.models import enet
 from cgfast.normalization import MEAN, STD
 from cgfast.text import some
 
@@ -20,7 +22,7 @@ RESNETS = (
     "wide_resnet50_2",
     "wide_resnet101_2",
 )
-TIMM = "timm:"
+ENET, TIMM = "enet", "timm:"
 
 Weights = Mapping[str, torch.Tensor]
 
@@ -49,15 +51,6 @@ class Network(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.features(images))
 
-    def check_size(self, size: int) -> None:
-        """ResNets take any size, but some other models take only their own."""
-        if self.architecture not in RESNETS:
-            try:
-                with torch.no_grad():
-                    self.eval()(torch.zeros(1, 3, size, size))
-            except (AssertionError, RuntimeError) as error:
-                raise CgfastError(f"{self.architecture} does not take --size {size}: {error}") from error
-
     def weights(self) -> dict[str, torch.Tensor]:
         state = self.state_dict()
         return {key.removeprefix("backbone."): value.detach().cpu().contiguous() for key, value in state.items()}
@@ -82,11 +75,24 @@ class Network(nn.Module):
         self.fc.bias -= self.fc.weight @ mean
 
 
+@cache
+def check_size(architecture: str, size: int) -> None:
+    """ResNets take any size, but some other models take only their own. An unknown name fails here too."""
+    if architecture not in RESNETS:
+        try:
+            with torch.no_grad():
+                Network(architecture, 1).eval()(torch.zeros(1, 3, size, size))
+        except (AssertionError, RuntimeError) as error:
+            raise CgfastError(f"{architecture} does not take --size {size}: {error}") from error
+
+
 def _backbone(architecture: str) -> tuple[nn.Module, int, Sequence[float], Sequence[float]]:
     if architecture.startswith(TIMM):
         model = timm_model(architecture, pretrained=False)
         return model, model.head_hidden_size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
-    check_choice("model", architecture, (*RESNETS, f"{TIMM}NAME"))
+    if architecture == ENET:
+        return enet.ENet(), enet.WIDTH, (0.5,) * 3, (0.5,) * 3
+    check_choice("model", architecture, (*RESNETS, ENET, f"{TIMM}NAME"))
     from torchvision.models import get_model
 
     resnet = get_model(architecture)

@@ -4,8 +4,9 @@ Nearly all the variance of a photo lies in its slow changes, so random filters p
 which manipulations show, and training spends long finding it. Whitened filters pass every frequency alike.
 """
 
+from typing import Any
+
 import torch
-from torch import nn
 from torch.nn import functional
 
 SIDE = 3
@@ -13,7 +14,7 @@ VARIANCE_FLOOR = 1e-3
 
 
 @torch.no_grad()
-def whiten_stem(conv: nn.Conv2d, images: torch.Tensor) -> None:
+def whiten_stem(conv: Any, images: torch.Tensor) -> None:
     """`images` are normalised training samples on the CPU. The layer keeps its shape and goes on learning."""
     patches = functional.unfold(images.double(), SIDE, stride=SIDE).transpose(1, 2).flatten(0, 1)
     variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))

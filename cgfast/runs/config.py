@@ -11,6 +11,8 @@ from cgfast.errors import CgfastError, check_choice, check_range
 
 VERSION = 1
 STAGES = ("pretext", "linear", "finetune")
+METHODS = ("manipulations", "rotnet", "jigsaw", "simclr", "moco", "barlow", "supervised")
+RECIPES = ("paper", "fast", "enet", "rezende", "rezende-two-stage")
 
 
 def setting(
@@ -34,8 +36,11 @@ class Config:
     out: str | None = setting(None, "the run's folder; an unfinished run in it carries on", free=True)
     val_data: list[str] | None = setting(None, "validation images (pretext: by default, a tenth of --data)", free=True)
     init: str | None = setting(None, "starting weights: a run, a weights file, timm:NAME or scratch", free=True)
-    recipe: str | None = setting(None, "default: paper for pretext, fast otherwise", ("paper", "fast"))
-    model: str | None = setting(None, "resnet18, resnet50, ... or timm:NAME; default: that of --init, or resnet50")
+    recipe: str | None = setting(None, "default: paper for pretext, enet for ENet, fast otherwise", RECIPES)
+    method: str = setting("manipulations", "how to pretrain", METHODS)
+    model: str | None = setting(
+        None, "resnet18, resnet50, ..., enet or timm:NAME; default: that of --init, or resnet50"
+    )
     task: str = setting("paper", "pretext classes: a preset, or manipulations joined by commas")
     size: int | None = setting(None, "side of a crop in pixels (224)", within=(8, 4000))
     batch_size: int | None = setting(None, "crops a step over all ranks", within=(2, 10**6))
@@ -48,11 +53,19 @@ class Config:
     folds: int | None = setting(None, "cross-validate by group: a run a fold", within=(2, 1000))
     hold_out: str | None = setting(None, "cross-validate by this manifest column: a run for each value")
 
-    optimizer: str | None = setting(None, "overrides the recipe's", ("sgd", "nesterov", "adamw", "muon"))
+    optimizer: str | None = setting(
+        None, "overrides the recipe's", ("sgd", "nesterov", "lars", "adam", "adamw", "muon")
+    )
     learning_rate: float | None = setting(None, "the peak rate, used as given", within=(0, 1e30))
     weight_decay: float | None = setting(None, "not applied to BatchNorm or biases", within=(0, 1e3))
-    schedule: str | None = setting(None, "tenfold drops, or up and then down in straight lines", ("steps", "cycle"))
-    crop: str | None = setting(None, "random resized crops, or unresampled ones", ("resized", "native"))
+    schedule: str | None = setting(
+        None, "tenfold drops, straight up and down, or a cosine", ("steps", "cycle", "cosine")
+    )
+    crop: str | None = setting(
+        None, "random resized crops, unresampled ones, or no crop", ("resized", "native", "whole")
+    )
+    scoring: str | None = setting(None, "the crops that predict and evaluate pool", ("center", "ten", "tiled"))
+    head_width: int | None = setting(None, "width of a self-supervised method's head", within=(1, 65_536))
     start_size: int | None = setting(None, "crops start this small and grow to --size", within=(8, 4000))
     crops: int | None = setting(None, "crops from each decoded image", within=(1, 1024))
     balanced: bool | None = setting(None, "draw the classes equally often")
@@ -61,7 +74,9 @@ class Config:
 
     device: str = setting("auto", "cpu, cuda or cuda:N", free=True)
     precision: str = setting("auto", "auto picks the fastest", ("auto", "fp32", "bf16", "fp16"), free=True)
-    compile: str = setting("auto", "auto: on for CUDA; graphs: CUDA graphs too", ("auto", "on", "off", "graphs"), free=True)
+    compile: str = setting(
+        "auto", "auto: on for CUDA; graphs: CUDA graphs too", ("auto", "on", "off", "graphs"), free=True
+    )
     accumulate: int = setting(1, "split each rank's batch into this many passes", within=_POSITIVE, free=True)
     loader: str = setting("cgfast", "what decodes and crops", ("cgfast", "dali", "ffcv"), free=True)
     cache: str = setting("auto", "where decoded pixels are kept", ("auto", "off", "device"), free=True)
@@ -81,6 +96,13 @@ class Config:
                 check_choice(flag(each.name), value, each.metadata["choices"])
             if each.metadata["within"]:
                 check_range(flag(each.name), value, *each.metadata["within"])
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.stage != "pretext" or self.method == "supervised"
+
+    def sampling(self) -> dict[str, Any]:
+        return {"fraction": self.fraction, "by": "image" if self.ignore_groups else "group"}
 
     def settings(self) -> dict[str, Any]:
         """What is worth giving back with --config."""

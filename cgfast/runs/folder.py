@@ -30,13 +30,13 @@ class RunFolder:
         self.results = path / "results.json"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second command out. The system frees the lock when this process dies."""
+    def locked(self, wait: bool = False) -> Iterator[None]:
+        """Keep a second command out, or make it wait. The system frees the lock when this process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError as error:
                 raise CgfastError(f"another process is training in {self.path}") from error
             except OSError:
@@ -60,11 +60,15 @@ class RunFolder:
                 if self.is_finished():
                     return
         elif any(each.exists() for each in self._own_files()):
-            raise CgfastError(f"{self.path} holds files that a run would replace, but is not a run; choose another --out")
+            raise CgfastError(
+                f"{self.path} holds files that a run would replace, but is not a run; choose another --out"
+            )
         write_json(self.config, {"version": VERSION, **config.settings(), "resolved": {"inputs": inputs, **facts}})
 
     def _check_same(self, before: dict[str, Any], now: dict[str, Any]) -> None:
-        if changes := [f"{key} was {before.get(key)}, now {value}" for key, value in now.items() if before.get(key) != value]:
+        if changes := [
+            f"{key} was {before.get(key)}, now {value}" for key, value in now.items() if before.get(key) != value
+        ]:
             raise CgfastError(
                 f"{self.path} holds a different run ({'; '.join(changes)}). "
                 "Use the same settings to carry on, choose another --out, or discard it with --overwrite"
@@ -101,11 +105,6 @@ class RunFolder:
         state = load_safely(self.checkpoint)
         check_version(state.pop("version", None), self.checkpoint)
         return state
-
-
-def save_arrays(path: Path, **arrays: Any) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.savez(file, **arrays)
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:

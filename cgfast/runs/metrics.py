@@ -20,7 +20,9 @@ def read_metrics(folder: RunFolder) -> list[Row]:
 class MetricsLog:
     def __init__(self, folder: RunFolder, step: int) -> None:
         """Carry on after `step`, dropping what a killed run logged beyond its last checkpoint."""
-        write_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in read_metrics(folder) if row["step"] <= step))
+        write_text(
+            folder.metrics, "".join(json.dumps(row) + "\n" for row in read_metrics(folder) if row["step"] <= step)
+        )
         self._path, self._events = folder.metrics, None
         if find_spec("tensorboard"):
             from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -68,7 +70,9 @@ def draw_curves(folder: RunFolder) -> None:
     key = "val_accuracy_by_class" if any("val_accuracy_by_class" in row for row in rows) else "accuracy_by_class"
     scored = [row for row in rows if key in row]
     for name in list(scored[-1][key])[:10] if scored else ():
-        by_class.plot([row["step"] for row in scored], [row[key][name] for row in scored], label=name.replace("$", r"\$"))
+        by_class.plot(
+            [row["step"] for row in scored], [row[key][name] for row in scored], label=name.replace("$", r"\$")
+        )
     by_class.set(title="Accuracy by class" + " (validation)" * ("val" in key), xlabel="step", ylim=(0, 1.02))
     for axes in (*plain[:2], by_class):
         if axes.get_legend_handles_labels()[0]:

@@ -21,11 +21,14 @@ SCRATCH = "scratch"
 @dataclass
 class Card:
     stage: str
+    """pretext, linear, finetune or baseline."""
+    method: str
+    """The pretext method, "supervised", or a baseline's classifier."""
     architecture: str
     classes: list[str]
     size: int
     crop: str
-    """How training cropped: "resized" or "native"."""
+    """How training cropped: "resized", "native" or "whole"."""
     scoring: str
     """The crops that `predict` and `evaluate` pool by default."""
     processing: dict[str, int | None]
@@ -39,6 +42,14 @@ class Card:
     steps: int = 0
     """Of the whole schedule."""
     sampling: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def used_labels(self) -> bool:
+        return self.stage != "pretext" or self.method == "supervised"
+
+    def check_judges_images(self) -> None:
+        if not self.used_labels and not self.task:
+            raise CgfastError(f"a {self.method} run is only a backbone; give it to linear or finetune with --init")
 
 
 def save_model(path: Path, weights: Weights, card: Card) -> None:
@@ -68,12 +79,19 @@ def read_card(path: Path) -> Card | None:
     return Card(**fields)
 
 
-def load_model(run: Path) -> tuple[Network, Card]:
+def open_model(run: Path) -> tuple[Path, Card]:
     path = model_path(run)
     if not (card := read_card(path)):
         raise CgfastError(f"{path} is damaged, or is not a model that cgfast trained")
+    return path, card
+
+
+def load_model(run: Path) -> tuple[Network, Card]:
+    path, card = open_model(run)
+    if card.stage == "baseline":
+        raise CgfastError(f"{run} is a baseline, not a network")
     weights = load_safely(path)
-    network = Network(card.architecture, len(card.classes))
+    network = Network(card.architecture, max(1, len(card.classes)))
     network.fc.load_state_dict({name: weights.pop(f"fc.{name}") for name in ("weight", "bias")})
     network.load_backbone(weights, path)
     return network, card

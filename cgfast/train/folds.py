@@ -16,41 +16,55 @@ from cgfast.runs.config import Config
 from cgfast.runs.folder import RunFolder
 from cgfast.train.ranks import Ranks
 from cgfast.train.recipes import name_of
-from cgfast.train.run import Run, Start
+from cgfast.train.run import Run
 from cgfast.train.selection import Part
+from cgfast.train.start import Start
 
 Folds = dict[str, tuple[Part, Part]]
 """By name, the images to train on and to test on."""
 
 
-def make_folds(everything: Part, config: Config) -> Folds:
-    if config.stage == "pretext" or (config.folds and config.hold_out):
-        raise CgfastError("give one of --folds and --hold-out, and only with linear or finetune")
-    groups = everything.group_numbers()
-    if config.hold_out:
-        columns = everything.data.catalog.columns
-        if not columns:
-            raise CgfastError(f"--hold-out needs a column of a manifest, and {everything.data.name} has none")
-        check_choice("--hold-out column", config.hold_out.lower(), columns)
-        values = np.array(columns[config.hold_out.lower()])
-    else:
-        values = partition(everything.labels, groups, [1] * (config.folds or 0), config.seed)
-        if len(np.unique(values)) != config.folds:
-            raise CgfastError(f"{everything.data.name} has too few groups for --folds {config.folds}")
-    folds = {}
-    for value in np.unique(values):
+def _hold_out_each(everything: Part, values: np.ndarray, held: np.ndarray | None = None) -> Folds:
+    groups, classes, folds = everything.group_numbers(), everything.labelled_classes(), {}
+    for value in np.unique(values) if held is None else held:
         tested = values == value
         train = everything.take(~np.isin(groups, groups[tested]))
-        if missing := set(everything.classes()) - set(train.classes()):
+        if not tested.any():
+            raise CgfastError(f"{everything.data.name} has too few groups of images to divide that way")
+        if missing := set(classes) - set(train.classes()):
             raise CgfastError(f"holding out {value} and its groups leaves no image of {min(missing)!r} to train on")
         folds[str(value)] = train, everything.take(tested)
     return folds
 
 
+def by_group(everything: Part, count: int, seed: int) -> Folds:
+    return _hold_out_each(
+        everything, partition(everything.labels, everything.group_numbers(), [1] * count, seed), np.arange(count)
+    )
+
+
+def by_share(everything: Part, share: float, seed: int) -> Folds:
+    """One fold, which trains on `share` of each class."""
+    homes = partition(everything.labels, everything.group_numbers(), [share, 1 - share], seed)
+    return _hold_out_each(everything, homes, np.array([1]))
+
+
+def by_column(everything: Part, column: str) -> Folds:
+    columns = everything.data.catalog.columns
+    if not columns:
+        raise CgfastError(f"--hold-out needs a column of a manifest, and {everything.data.name} has none")
+    check_choice("--hold-out column", column.lower(), columns)
+    return _hold_out_each(everything, np.array(columns[column.lower()]))
+
+
 def cross_validate(
     config: Config, folder: RunFolder, ranks: Ranks, start: Start, everything: Part, validation: Part | None
 ) -> dict[str, Any]:
-    folds = make_folds(everything, config)
+    if config.stage == "pretext" or (config.folds and config.hold_out):
+        raise CgfastError("give one of --folds and --hold-out, and only with linear or finetune")
+    folds = (
+        by_group(everything, config.folds, config.seed) if config.folds else by_column(everything, str(config.hold_out))
+    )
     inner = replace(config, overwrite=False)
     runs = [
         Run(inner, RunFolder(folder.path / f"fold-{number}"), ranks, start, train, validation)

@@ -1,6 +1,5 @@
 """`cgfast train`: join the ranks, take the run's folder, and train one run or one a fold."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,9 @@ from cgfast.runs.config import Config
 from cgfast.runs.folder import RunFolder
 from cgfast.train.folds import cross_validate
 from cgfast.train.ranks import join
-from cgfast.train.run import Run, Start
+from cgfast.train.run import Run
 from cgfast.train.selection import open_parts
+from cgfast.train.start import Start
 
 
 def train(config: Config) -> dict[str, Any] | None:
@@ -22,9 +22,8 @@ def train(config: Config) -> dict[str, Any] | None:
     folder = RunFolder(Path(config.out))
     if config.overwrite and config.init and Path(config.init).resolve().is_relative_to(folder.path.resolve()):
         raise CgfastError("--overwrite would discard the weights that --init names; choose another --out")
-    with join(config.device) as ranks, ExitStack() as stack:
+    with join(config.device) as ranks, ranks.holding(folder.locked()):
         parts, start = open_parts(config), Start.of(config)
-        ranks.from_leader(lambda: stack.enter_context(folder.locked()))
         try:
             if config.folds or config.hold_out:
                 results = cross_validate(config, folder, ranks, start, *parts)

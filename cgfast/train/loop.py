@@ -24,7 +24,9 @@ MAX_SAVING_SHARE = 0.02  # the end of an epoch saves unless that would take more
 
 
 class Loop:
-    def __init__(self, stepper: Stepper, loader: Loader, validation: Loader | None, folder: RunFolder, config: Config) -> None:
+    def __init__(
+        self, stepper: Stepper, loader: Loader, validation: Loader | None, folder: RunFolder, config: Config
+    ) -> None:
         self._stepper, self._loader, self._validation = stepper, loader, validation
         self._folder, self._config, self._ranks = folder, config, stepper.ranks
         self._interruptions = Interruptions()
@@ -49,7 +51,9 @@ class Loop:
                 self._log = stack.enter_context(closing(MetricsLog(self._folder, self.step)))
             images = recipe.batch_size
             progress = stack.enter_context(Progress("training", stop * images, self.step * images, self._ranks.leads))
-            batches = stack.enter_context(closing(self._loader.steps(self.step, stop, lambda at: recipe.size_at(at, steps))))
+            batches = stack.enter_context(
+                closing(self._loader.steps(self.step, stop, lambda at: recipe.size_at(at, steps)))
+            )
             self._logged_at = time.perf_counter()
             while self.step < stop:
                 asked = time.perf_counter()
@@ -66,7 +70,9 @@ class Loop:
         due = unsaved_s >= 60 * self._config.checkpoint_minutes
         due |= not within and MAX_SAVING_SHARE * unsaved_s >= self._saving_s
         signal, saves = self._agree(due or self.step == stop)
-        validates = self.step == stop or (not within and epoch % -(-self._stepper.recipe.epochs // MOST_VALIDATIONS) == 0)
+        validates = self.step == stop or (
+            not within and epoch % -(-self._stepper.recipe.epochs // MOST_VALIDATIONS) == 0
+        )
         if signal or saves or validates or self.step % self._config.log_every == 0:
             row = self._training_row()
             if validates and self._validation and not signal:
@@ -111,7 +117,9 @@ class Loop:
 
     def _diverged(self, what: str) -> CgfastError:
         kept = f"the checkpoint of step {self._saved_step:,} is kept" if self._saved_step else "nothing was saved"
-        return CgfastError(f"the {what} not finite by step {self.step:,}; {kept}. Start again with a lower --learning-rate")
+        return CgfastError(
+            f"the {what} not finite by step {self.step:,}; {kept}. Start again with a lower --learning-rate"
+        )
 
     @torch.no_grad()
     def _validate(self, loader: Loader) -> dict[str, Any]:
@@ -129,7 +137,11 @@ class Loop:
                         tally.add(*objective(inputs, targets), targets)
         objective.train()
         results = tally.collect("val_")
-        return results if math.isfinite(results["val_loss"]) else {key: results[key] for key in results if key != "val_loss"}
+        return (
+            results
+            if math.isfinite(results["val_loss"])
+            else {key: results[key] for key in results if key != "val_loss"}
+        )
 
     def _save(self) -> None:
         def save() -> None:

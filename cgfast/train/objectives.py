@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from cgfast.loading.loader import Batch
 from cgfast.manipulations.task import PretextTask
 from cgfast.models.network import Network
 from cgfast.normalization import normalize
+from cgfast.train.recipes import HEAD_FIRST_SHARE
 
 Samples = tuple[torch.Tensor, torch.Tensor]
 """Inputs and targets, a row a sample."""
@@ -21,9 +23,15 @@ Samples = tuple[torch.Tensor, torch.Tensor]
 class Objective(nn.Module):
     """Classification of whatever `samples` makes. Only `forward` is compiled and distributed."""
 
+    skips_parameters = False
+    """Whether some steps leave trainable parameters without a gradient, which DDP must be told."""
+
     def __init__(self, network: Network, classes: list[str]) -> None:
         super().__init__()
         self.network, self.classes = network, classes
+
+    def begin_step(self, done: float) -> None:
+        """`done` is the share of the schedule that lies behind."""
 
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         raise NotImplementedError
@@ -92,3 +100,19 @@ class Linear(Supervised):
         assert norm.running_mean is not None and norm.running_var is not None
         network.absorb_standardisation(norm.running_mean, (norm.running_var + norm.eps).sqrt())
         return network
+
+
+class HeadFirst(Supervised):
+    """Rezende et al.'s third way: the head alone for the first half of the schedule, then the whole network."""
+
+    skips_parameters = True
+    _frozen = True
+
+    def begin_step(self, done: float) -> None:
+        self._frozen = done < HEAD_FIRST_SHARE
+        self.network.backbone.train(not self._frozen)
+
+    def logits(self, inputs: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad() if self._frozen else nullcontext():
+            features = self.network.features(inputs)
+        return self.network.head(features)

@@ -40,7 +40,9 @@ def extract(frozen: Frozen, part: Part, recipe: Recipe, known: Features) -> list
     return [known[index] for index in part.indices.tolist()]
 
 
-def fit_head(network: Network, features: list[np.ndarray], labels: np.ndarray, groups: np.ndarray, seed: int) -> dict[str, Any]:
+def fit_head(
+    network: Network, features: list[np.ndarray], labels: np.ndarray, groups: np.ndarray, seed: int
+) -> dict[str, Any]:
     """Fit `network.fc`, weighing classes equally, with the penalty that grouped folds of these images prefer."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression

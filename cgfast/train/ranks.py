@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -55,6 +55,13 @@ class Ranks:
         if isinstance(outcome[0], Exception):
             raise outcome[0]
         return outcome[0]
+
+    @contextmanager
+    def holding(self, lock: AbstractContextManager[None]) -> Iterator[None]:
+        """Rank 0 holds the lock for all."""
+        with ExitStack() as stack:
+            self.from_leader(lambda: stack.enter_context(lock))
+            yield
 
 
 @contextmanager

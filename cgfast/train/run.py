@@ -1,92 +1,71 @@
 """One run, from its settings to its finished folder."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, fields, replace
-from pathlib import Path
+from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
 import torch
 
-from cgfast.data.audit import all_digests
-from cgfast.data.catalog import checksum
 from cgfast.errors import CgfastError
 from cgfast.evaluation.calibration import fit_temperature, with_temperature
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.evaluate import score_images
+from cgfast.files import save_arrays
 from cgfast.loading.loader import Loader
 from cgfast.manipulations.task import PretextTask
 from cgfast.models.inference import Frozen
-from cgfast.models.network import RESNETS, TIMM, Network, Weights
+from cgfast.models.network import RESNETS, Network, check_size
 from cgfast.models.precision import choose_dtype
 from cgfast.models.whitening import whiten_stem
 from cgfast.runs.config import Config
-from cgfast.runs.folder import RunFolder, load_arrays, save_arrays
+from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import MetricsLog, draw_curves
-from cgfast.runs.model_file import SCRATCH, Card, model_path, read_card, save_model, starting_point
+from cgfast.runs.model_file import Card, save_model
 from cgfast.train import probe
 from cgfast.train.loop import Loop
-from cgfast.train.objectives import Linear, Objective, Pretext, Supervised
+from cgfast.train.methods.contrastive import BarlowTwins, MoCo, SimCLR
+from cgfast.train.methods.puzzles import ANGLES, Jigsaw, RotNet
+from cgfast.train.objectives import HeadFirst, Linear, Objective, Pretext, Supervised
 from cgfast.train.ranks import Ranks
 from cgfast.train.recipes import choose_recipe, name_of
-from cgfast.train.selection import Part, select
+from cgfast.train.selection import Part, save_seen, select
+from cgfast.train.start import Start, seen_by
 from cgfast.train.step import Stepper
 
-WHITENING_CROPS, WHITENING_SIZE = 64, 64
-
-
-@dataclass
-class Start:
-    """What --init resolved to. The folds of a cross-validation share one."""
-
-    init: str
-    architecture: str
-    weights: Weights | None
-    features: probe.Features = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, config: Config) -> "Start":
-        init = config.init
-        if init is None and config.stage != "pretext" and name_of(config) == "fast":
-            model = config.model or "resnet50"
-            init = model if model.startswith(TIMM) else f"{TIMM}{model}"
-        return cls(init or SCRATCH, *starting_point(init or SCRATCH, None if init == config.model else config.model))
-
-    def identity(self) -> str:
-        if self.weights is None:
-            return SCRATCH
-        sums = [checksum(value.float().contiguous().numpy()) for _, value in sorted(self.weights.items())]
-        return f"weights {checksum(np.array(sums, np.uint64)):016x}"
-
-    def seen(self) -> dict[str, np.ndarray] | None:
-        """What the starting weights were trained on with labels, if a run of ours made them."""
-        if self.init == SCRATCH or self.init.startswith(TIMM):
-            return None
-        path = model_path(Path(self.init))
-        card, seen = read_card(path), RunFolder(path.parent).seen
-        return load_arrays(seen) if card and card.stage != "pretext" and seen.is_file() else None
+WHITENING_CROPS, WHITENING_SIDE = 64, 64
 
 
 class Run:
-    def __init__(self, config: Config, folder: RunFolder, ranks: Ranks, start: Start, train: Part, validation: Part | None) -> None:
+    """Making one checks the settings against the data; nothing is written until `execute`."""
+
+    def __init__(
+        self, config: Config, folder: RunFolder, ranks: Ranks, start: Start, train: Part, validation: Part | None
+    ) -> None:
         self.folder, self.ranks, self.start = folder, ranks, start
         self.train, self.validation = select(train, validation, config, ranks.say)
         self.recipe = choose_recipe(config, len(self.train), ranks.count)
-        self.task = PretextTask(config.task) if config.stage == "pretext" else None
-        self.classes = self.task.classes if self.task else self.train.classes()
-        if len(self.classes) < 2:
-            raise CgfastError(f"training needs two classes or more, and there is only {self.classes[0]!r}")
-        filled = {each.name: getattr(self.recipe, each.name) for each in fields(Config) if hasattr(self.recipe, each.name)}
+        self.method = config.method if config.stage == "pretext" else "supervised"
+        self.task = PretextTask(config.task) if self.method == "manipulations" else None
+        others = ANGLES if self.method == "rotnet" else []
+        self.classes = (
+            self.task.classes if self.task else self.train.labelled_classes() if config.uses_labels else others
+        )
+        if self.task and len(self.classes) < 2:
+            raise CgfastError("a pretext task needs two classes or more")
+        filled = {
+            each.name: getattr(self.recipe, each.name) for each in fields(Config) if hasattr(self.recipe, each.name)
+        }
         self.config = replace(config, **filled, recipe=name_of(config), init=start.init, model=start.architecture)
         self._probes = (config.stage, self.config.recipe) == ("linear", "fast")
+        self._dtype = choose_dtype(config.precision, ranks.device)
+        check_size(start.architecture, self.recipe.start_size or self.recipe.size)
+        if self.validation and config.uses_labels:
+            self.validation.labels_as(self.classes)
 
     def execute(self) -> dict[str, Any]:
         """Train, or carry on. Returns the latest metrics."""
         torch.manual_seed(self.config.seed)
-        network = Network(self.start.architecture, len(self.classes))
-        if self.start.weights is not None:
-            network.load_backbone(self.start.weights, self.start.init)
-        network.check_size(self.recipe.start_size or self.recipe.size)
+        network = self.start.network(max(1, len(self.classes)), self.recipe)
         objective = self._objective(network)
         if self.ranks.from_leader(self._claim):
             self.ranks.say(f"{self.folder.path} has already finished; add --overwrite to train it again")
@@ -99,7 +78,7 @@ class Run:
         if self._probes:
             return self.ranks.from_leader(lambda: self._probe(network))
         loader = self._loader()
-        if self.recipe.whiten_stem and self.start.weights is None and network.architecture in RESNETS:
+        if self.recipe.initialisation == "whitened" and self.start.weights is None and network.architecture in RESNETS:
             self._whiten(objective)
         stepper = Stepper(objective, self.recipe, self.config, self.ranks, self.recipe.epochs * len(loader))
         loop = Loop(stepper, loader, self._validation_loader(), self.folder, self.config)
@@ -110,9 +89,18 @@ class Run:
     def _objective(self, network: Network) -> Objective:
         if self.task:
             return Pretext(network, self.task)
-        parts = self.train, self.validation or self.train
-        labels, validation_labels = (part.data.labels_as(self.classes, part.indices) for part in parts)
-        return (Linear if self.config.stage == "linear" else Supervised)(network, self.classes, labels, validation_labels)
+        if self.method == "supervised":
+            labels = (
+                part.data.labels_as(self.classes, part.indices) for part in (self.train, self.validation or self.train)
+            )
+            kind = Linear if self.config.stage == "linear" else HeadFirst if self.recipe.head_first else Supervised
+            return kind(network, self.classes, *labels)
+        if self.method == "rotnet":
+            return RotNet(network)
+        width = {"width": self.config.head_width} if self.config.head_width else {}
+        if self.method == "moco":
+            return MoCo(network, len(self.train), **width)
+        return {"jigsaw": Jigsaw, "simclr": SimCLR, "barlow": BarlowTwins}[self.method](network, **width)
 
     def _claim(self) -> bool:
         inputs = {
@@ -140,7 +128,7 @@ class Run:
             drop_last=True,
             subset=self.train.indices,
             balanced=recipe.balanced,
-            crops=recipe.crops,
+            crops=recipe.crops * recipe.views,
             backend=config.loader,
         )
 
@@ -149,19 +137,24 @@ class Run:
             return None
         part, recipe = self.validation, self.recipe
         batch_size = recipe.batch_size // self.config.accumulate
-        return Loader.for_testing(part.data, batch_size, recipe.size, recipe.crop, self.ranks.device, part.indices)
+        crop = "center" if recipe.crop == "resized" and self.config.uses_labels else recipe.crop
+        return Loader.for_testing(
+            part.data, batch_size, recipe.size, crop, self.ranks.device, part.indices, crops=recipe.views
+        )
 
     def _whiten(self, objective: Objective) -> None:
-        part, size = self.train, min(WHITENING_SIZE, self.recipe.size)
-        loader = Loader(part.data, WHITENING_CROPS, self.recipe.size, self.recipe.crop, "cpu", self.config.seed, cache=False, subset=part.indices, world_size=1)
-        (batch,) = loader.steps(0, 1)
-        whiten_stem(objective.network.backbone.conv1, objective.samples(batch, torch.float32)[0][..., :size, :size])  # type: ignore[arg-type]
+        size, crop, seed = self.recipe.size, self.recipe.crop, self.config.seed
+        same_on_all_ranks = {"subset": self.train.indices, "world_size": 1}
+        (batch,) = Loader(
+            self.train.data, WHITENING_CROPS, size, crop, "cpu", seed, cache=False, **same_on_all_ranks
+        ).steps(0, 1)
+        images, _ = objective.samples(batch, torch.float32)
+        whiten_stem(objective.get_submodule("network.backbone.conv1"), images[..., :WHITENING_SIDE, :WHITENING_SIDE])
 
     def _probe(self, network: Network) -> dict[str, Any]:
-        frozen = Frozen(network, self.ranks.device, choose_dtype(self.config.precision, self.ranks.device))
-        known = self.start.features if self.start.weights else {}
-        features = probe.extract(frozen, self.train, self.recipe, known)
-        labels = self.train.data.labels_as(self.classes, self.train.indices)[self.train.indices]
+        frozen = Frozen(network, self.ranks.device, self._dtype)
+        features = probe.extract(frozen, self.train, self.recipe, self.start.features)
+        labels = self.train.labels_as(self.classes)
         row = {"step": 1} | probe.fit_head(network, features, labels, self.train.group_numbers(), self.config.seed)
         with closing(MetricsLog(self.folder, 0)) as log:
             log.write(row)
@@ -170,19 +163,15 @@ class Run:
 
     def _finish(self, network: Network, step: int, steps: int) -> None:
         card = self._card(step, steps)
-        earlier = self.start.seen() or {}
-        save_arrays(
-            self.folder.seen,
-            digests=np.union1d(all_digests(self.train.records), earlier.get("digests", np.zeros(0, np.uint64))),
-            groups=np.array([*self.train.group_names(), *earlier.get("groups", ())], str),
-            validation_digests=all_digests((self.validation or self.train.take(np.arange(0))).records),
-        )
-        if self.validation and not self.task:
-            data, indices = self.validation.data, self.validation.indices
-            probabilities = score_images(Detector.of_network(network, card, self.folder, self.ranks.device), data, indices)
-            labels = data.labels_as(self.classes, indices)[indices]
+        save_seen(self.folder, self.train, self.validation, seen_by(self.start.init))
+        if self.validation and self.config.uses_labels:
+            detector = Detector.of_network(network, card, self.folder, self.ranks.device)
+            probabilities = score_images(detector, self.validation.data, self.validation.indices)
+            labels = self.validation.labels_as(self.classes)
             card.temperature = fit_temperature(probabilities, labels)
-            save_arrays(self.folder.validation, probabilities=with_temperature(probabilities, card.temperature), labels=labels)
+            save_arrays(
+                self.folder.validation, probabilities=with_temperature(probabilities, card.temperature), labels=labels
+            )
         if not self._probes:
             draw_curves(self.folder)
         save_model(self.folder.model, network.weights(), card)  # last, because it marks the run as finished
@@ -192,19 +181,18 @@ class Run:
         self.ranks.say(f"wrote {self.folder.model}{paused}")
 
     def _card(self, step: int, steps: int) -> Card:
-        data, config, recipe = self.train.data, self.config, self.recipe
-        sides = np.minimum(data.widths, data.heights)[self.train.indices]
+        config, recipe = self.config, self.recipe
         return Card(
             stage=config.stage,
+            method=self.method,
             architecture=self.start.architecture,
             classes=self.classes,
             size=recipe.size,
             crop=recipe.crop,
-            scoring="tiled" if self.task or recipe.crop == "native" else recipe.scoring,
-            processing=asdict(data.catalog.processing),
-            short_sides=[int(sides.min()), int(sides.max())],
+            scoring="tiled" if self.task else recipe.scoring,
             task=config.task if self.task else None,
             step=step,
             steps=steps,
-            sampling={"images": len(self.train), "fraction": config.fraction, "by": "image" if config.ignore_groups else "group"},
+            sampling=config.sampling(),
+            **self.train.card_facts(),
         )

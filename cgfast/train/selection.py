@@ -1,7 +1,7 @@
 """Which images a run trains on and which it validates on. The two share no image and no group."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ from cgfast.data.dataset import Dataset, concatenate
 from cgfast.data.opening import open_dataset, open_splits
 from cgfast.data.splits import group_numbers, partition, take_fraction
 from cgfast.errors import CgfastError
+from cgfast.files import save_arrays
 from cgfast.runs.config import Config
+from cgfast.runs.folder import RunFolder
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 2000
@@ -35,8 +37,18 @@ class Part:
     def labels(self) -> np.ndarray:
         return self.data.labels[self.indices]
 
+    def labels_as(self, classes: list[str]) -> np.ndarray:
+        return self.data.labels_as(classes, self.indices)[self.indices]
+
     def classes(self) -> list[str]:
         return [self.data.classes[label] for label in np.unique(self.labels)]
+
+    def labelled_classes(self) -> list[str]:
+        """The classes, of which there must be two to learn from."""
+        self.data.labels_as(self.data.classes)
+        if len(classes := self.classes()) < 2:
+            raise CgfastError(f"training needs two classes or more, and {self.data.name} has only {classes[0]!r}")
+        return classes
 
     def group_names(self) -> list[str]:
         groups = self.data.groups
@@ -48,12 +60,27 @@ class Part:
     def take(self, positions: np.ndarray) -> "Part":
         return Part(self.data, self.indices[positions])
 
+    def card_facts(self) -> dict[str, Any]:
+        """What a model's card says about the images that it was trained on."""
+        sides = np.minimum(self.data.widths, self.data.heights)[self.indices]
+        return {"processing": asdict(self.data.catalog.processing), "short_sides": [int(sides.min()), int(sides.max())]}
+
     def identity(self) -> str:
         return f"{len(self):,} images ({checksum(self.indices.tobytes() + self.data.fingerprint().encode()):016x})"
 
 
 def whole(data: Dataset) -> Part:
     return Part(data, np.arange(len(data)))
+
+
+def save_seen(folder: RunFolder, train: Part, validation: Part | None, earlier: dict[str, np.ndarray]) -> None:
+    """Note the images of this run, and those that its starting weights had seen."""
+    save_arrays(
+        folder.seen,
+        digests=np.union1d(all_digests(train.records), earlier.get("digests", np.zeros(0, np.uint64))),
+        groups=np.array([*train.group_names(), *earlier.get("groups", ())], str),
+        validation_digests=all_digests((validation or train.take(np.arange(0))).records),
+    )
 
 
 def open_parts(config: Config) -> tuple[Part, Part | None]:
@@ -66,7 +93,7 @@ def open_parts(config: Config) -> tuple[Part, Part | None]:
         if not {"", "train"} & splits.keys():
             raise CgfastError(f"{path} has splits, but no train split")
     data = open_dataset([splits.get("") or splits["train"] for splits in found])
-    if config.stage != "pretext":
+    if config.uses_labels:
         data.labels_as(data.classes)
     own = [splits["val"] for splits in found if "val" in splits]
     validation = open_dataset(config.val_data, "val") if config.val_data else concatenate(own) if own else None
@@ -83,10 +110,12 @@ def select(train: Part, validation: Part | None, config: Config, say: Callable[[
         if validation.data.groups:
             shared |= np.isin(np.array(validation.data.groups)[validation.indices], train.group_names())
         if shared.any():
-            say(f"left out {shared.sum():,} of {len(shared):,} validation images: they, or their groups, are trained on")
+            say(
+                f"left out {shared.sum():,} of {len(shared):,} validation images: they, or their groups, are trained on"
+            )
         validation = validation.take(~shared) or None
     if validation is None and config.stage == "pretext" and len(train) * HELD_OUT_SHARE >= 1:
         share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(train))
-        held = partition(np.zeros(len(train)), train.group_numbers(), (1 - share, share), config.seed) == 1
+        held = partition(train.labels * config.uses_labels, train.group_numbers(), (1 - share, share), config.seed) == 1
         train, validation = train.take(~held), train.take(held) or None
     return train, validation

@@ -35,23 +35,30 @@ class Stepper:
 
     def __call__(self, batch: Batch, step: int) -> None:
         """Nothing here waits for the device."""
-        self._start(step)
+        active = self._begin(step)
         inputs, targets = self.objective.samples(batch, self.dtype)
         parts = list(zip(inputs.tensor_split(self._passes), targets.tensor_split(self._passes), strict=True))
         for number, (inputs, targets) in enumerate(parts, 1):
             with self._distributed.no_sync() if self._distributed and number < len(parts) else nullcontext():
                 with autocast(self.ranks.device, self.dtype):
                     loss, correct = self._model(inputs, targets)
+                total = loss + self._penalty() if self.recipe.l1_penalty else loss
                 # DDP averages over ranks, whose shares of the batch may differ.
-                self._scaler.scale(loss * (len(targets) * self.ranks.count / self.recipe.batch_size)).backward()
+                self._scaler.scale(total * (len(targets) * self.ranks.count / self.recipe.batch_size)).backward()
             self.tally.add(loss, correct, targets)
-        for optimizer in self._optimizers:
+        for optimizer in active:
             self._scaler.step(optimizer)
             optimizer.zero_grad()
         self._scaler.update()
 
-    def _start(self, step: int) -> None:
-        factor = self.recipe.rate_factor(step, self.steps)
+    def _penalty(self) -> torch.Tensor:
+        weights = [each for each in self.objective.parameters() if each.ndim > 1 and each.requires_grad]
+        return self.recipe.l1_penalty * torch.stack([each.abs().sum() for each in weights]).sum()
+
+    def _begin(self, step: int) -> list[torch.optim.Optimizer]:
+        """Set the rates, and return the optimisers that act at this step."""
+        factor, done = self.recipe.rate_factor(step, self.steps), step / self.steps
+        self.objective.begin_step(done)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * factor
@@ -59,6 +66,8 @@ class Stepper:
         device = self.ranks.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
         generator.manual_seed(hash((self._seed, step, self.ranks.rank)) % 2**63)
+        spans = [optimizer.param_groups[0]["span"] for optimizer in self._optimizers]
+        return [each for each, (start, stop) in zip(self._optimizers, spans, strict=True) if start <= done < stop]
 
     def state(self) -> dict[str, Any]:
         return {
@@ -79,9 +88,16 @@ def _distribute(objective: Objective, ranks: Ranks) -> DistributedDataParallel |
     if ranks.count == 1:
         return None
     # Running statistics do not feed back into training, so they are sent only before validation.
-    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, list(dict(objective.named_buffers())))
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(
+        objective, list(dict(objective.named_buffers()))
+    )
     on_gpu = ranks.device.type == "cuda"
-    model = DistributedDataParallel(objective, [ranks.device] if on_gpu else None, gradient_as_bucket_view=True)
+    model = DistributedDataParallel(
+        objective,
+        [ranks.device] if on_gpu else None,
+        gradient_as_bucket_view=True,
+        find_unused_parameters=objective.skips_parameters,
+    )
     if not on_gpu and ranks.count > 2:
         model.register_comm_hook(None, average_in_rank_order)
     return model

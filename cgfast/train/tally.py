@@ -16,7 +16,8 @@ class Tally:
 
     def add(self, loss: torch.Tensor, correct: torch.Tensor, targets: torch.Tensor) -> None:
         hits = correct.float()
-        self._sums.index_add_(0, targets, torch.stack([torch.ones_like(hits), hits, loss.detach().expand(len(hits))], 1))
+        rows = targets if self._classes else torch.zeros_like(correct, dtype=torch.int64)
+        self._sums.index_add_(0, rows, torch.stack([torch.ones_like(hits), hits, loss.detach().expand(len(hits))], 1))
 
     def collect(self, prefix: str = "") -> dict[str, Any]:
         """The means over all ranks since the last call. This waits for the device."""

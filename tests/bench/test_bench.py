@@ -32,7 +32,9 @@ def test_each_suite_runs(cli, toy, suite):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("suite", "peers"), [("convert", ["FFCV"]), ("loader", ["FFCV", "DALI", "Pillow"]), ("manipulations", PEERS)])
+@pytest.mark.parametrize(
+    ("suite", "peers"), [("convert", ["FFCV"]), ("loader", ["FFCV", "DALI", "Pillow"]), ("manipulations", PEERS)]
+)
 def test_installed_peers_take_part(suite, peers):
     output = finish(python("-m", "cgfast", "bench", suite, *QUICK))
     assert all(peer in output for peer in peers)

@@ -62,7 +62,7 @@ def test_unreadable_files(source, tmp_path, cli):
     cli("convert", source, tmp_path / "x.beton", "--strict", fails="=bad.jpg")
     assert list(tmp_path.iterdir()) == [source]
     assert "skipped 2" in cli("convert", source, tmp_path / "x.beton").err
-    assert "cg/=bad.jpg,\"not an image" in (tmp_path / "x.beton.skipped.csv").read_text()
+    assert 'cg/=bad.jpg,"not an image' in (tmp_path / "x.beton.skipped.csv").read_text()
     assert len(cgfast.open_dataset(tmp_path / "x.beton")) == len(cgfast.open_dataset(source)) == 16
     cli("convert", write(tmp_path / "bad/a.jpg", b"").parent, tmp_path / "y.beton", fails="no usable image")
 
@@ -111,10 +111,18 @@ def test_splits_by_ratio_share_no_group_and_no_copy(source, tmp_path, cli):
     files = sorted(source.glob("*/*"))
     rows = [f"{file},{file.parent.name},{file.parent.name}{n // 2}" for n, file in enumerate(files)]
     rows += [f"{shutil.copy(file, tmp_path / f'copy{n}')},{file.parent.name}," for n, file in enumerate(files)]
-    cli("convert", write(tmp_path / "list.csv", "\n".join(["path,label,group", *rows])), tmp_path / "x.beton", "--split", "50,25,25")
+    cli(
+        "convert",
+        write(tmp_path / "list.csv", "\n".join(["path,label,group", *rows])),
+        tmp_path / "x.beton",
+        "--split",
+        "50,25,25",
+    )
     (first,) = cli("inspect", *(tmp_path / f"x-{name}.beton" for name in ("train", "val", "test")), "--json").objects
     assert [each["samples"] for each in (first, *first["others"])] == [16, 8, 8]
-    assert not any(shared["images"] or shared["groups"] for each in (first, *first["others"]) for shared in each["shared"])
+    assert not any(
+        shared["images"] or shared["groups"] for each in (first, *first["others"]) for shared in each["shared"]
+    )
 
 
 def test_pages_grow_with_the_data_and_no_sample_crosses_one(tmp_path, monkeypatch):
@@ -169,7 +177,9 @@ def test_a_fuzzed_index_without_checksums_is_refused_or_harmless(source, tmp_pat
     random, refused = np.random.default_rng(0), 0
     for trial in range(400):
         data = bytearray(foreign)
-        data[random.choice([random.integers(26), random.integers(2106, 2490), -random.integers(1, 384)])] = random.integers(256)
+        data[random.choice([random.integers(26), random.integers(2106, 2490), -random.integers(1, 384)])] = (
+            random.integers(256)
+        )
         try:
             dataset = cgfast.open_dataset(write(tmp_path / f"{trial}.beton", data))
             assert sum(len(batch.images) for batch in cgfast.Loader(dataset, 8, 16, cache=False)) == 16

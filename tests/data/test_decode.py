@@ -83,7 +83,10 @@ def test_bad_files_are_refused_with_a_reason(data, reason):
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF"]), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 255)), max_size=4))
+@given(
+    st.sampled_from(["JPEG", "PNG", "WEBP", "GIF"]),
+    st.lists(st.tuples(st.integers(0, 999), st.integers(0, 255)), max_size=4),
+)
 def test_damage_gives_an_image_or_a_reason(file_format, changes):
     data = bytearray(encode(PIXELS, file_format))
     for place, value in changes:

@@ -19,7 +19,11 @@ def source(tmp_path):
     """One size, so that FFCV's plain decoder returns whole images."""
     for n in range(60):
         pixels = picture(n, 72, 96)
-        data = encode(pixels, "PNG") if n % 5 == 0 else encode(pixels, subsampling=n % 3, progressive=n % 4 == 0, quality=90)
+        data = (
+            encode(pixels, "PNG")
+            if n % 5 == 0
+            else encode(pixels, subsampling=n % 3, progressive=n % 4 == 0, quality=90)
+        )
         write(tmp_path / f"set/class{n % 3}/{n:02}.jpg", data)
     write(tmp_path / "set/class0/broken.jpg", b"")
     return tmp_path / "set"
@@ -81,7 +85,9 @@ def test_dali_reads_our_shards(source, tmp_path, monkeypatch):
 
     with Pipeline(60, 2, None) as pipeline:
         indexes = sorted(map(str, out.glob("*.idx")))
-        files, labels = fn.readers.webdataset(paths=tars, index_paths=indexes, ext=["jpg;ppm", "cls"], missing_component_behavior="error")
+        files, labels = fn.readers.webdataset(
+            paths=tars, index_paths=indexes, ext=["jpg;ppm", "cls"], missing_component_behavior="error"
+        )
         pipeline.set_outputs(files, labels, fn.decoders.image(files, device="cpu"))
     files, labels, images = pipeline.run()
     seen = []

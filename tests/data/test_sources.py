@@ -135,7 +135,10 @@ def test_imagenets_tar_of_tars_and_its_folder_of_tars(tmp_path):
 def test_name_lists(tmp_path, cli):
     for name in ("a/VRay_0.png", "a/VRay_0_c1.png", "a/VRay_1.png", "b/r1.png", "b/unlisted.png"):
         write(tmp_path / "set" / name, JPEG)
-    cg, photo = write(tmp_path / "cg.txt", "VRay_0.png\r\nVRay_0_c1.png\r\n\r\nVRay_1.png"), write(tmp_path / "ni.txt", "r1.png\n")
+    cg, photo = (
+        write(tmp_path / "cg.txt", "VRay_0.png\r\nVRay_0_c1.png\r\n\r\nVRay_1.png"),
+        write(tmp_path / "ni.txt", "r1.png\n"),
+    )
     command = "convert", tmp_path / "set", tmp_path / "x.beton", "--list", f"cg={cg}", "--list", f"photo={photo}"
     cli(*command)
     data = cgfast.open_dataset(tmp_path / "x.beton")

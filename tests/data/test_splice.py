@@ -104,5 +104,11 @@ def test_real_photos(shared, jpegtran):
         image = decode(data := path.read_bytes())
         assert np.array_equal(image.pixels, pillow(data))
         if image.plain_jpeg:
-            (top, bottom), (left, right) = (np.sort(random.integers(0, side, 2)).tolist() for side in image.pixels.shape[:2])
-            check_box(add_tiles(jpegtran, data, image.plain_jpeg, image.pixels), [top, left, bottom + 1, right + 1], image.pixels)
+            (top, bottom), (left, right) = (
+                np.sort(random.integers(0, side, 2)).tolist() for side in image.pixels.shape[:2]
+            )
+            check_box(
+                add_tiles(jpegtran, data, image.plain_jpeg, image.pixels),
+                [top, left, bottom + 1, right + 1],
+                image.pixels,
+            )

@@ -24,7 +24,9 @@ def test_preview(cli, toy, tmp_path, monkeypatch):
 
 def test_no_source_is_on_both_sides(tmp_path):
     write_images(tmp_path, scenes=2)
-    labelled, photos = (list(csv.DictReader((tmp_path / name).read_text().splitlines())) for name in ("labelled.csv", "photos.csv"))
+    labelled, photos = (
+        list(csv.DictReader((tmp_path / name).read_text().splitlines())) for name in ("labelled.csv", "photos.csv")
+    )
     tested = {row["group"] for row in labelled if row["split"] == "test"}
     assert len(tested) == 4 and not tested & {row["group"] for row in labelled + photos if row.get("split") != "test"}
     assert np.asarray(Image.open(tmp_path / "images/cg/scene01-00.jpg")).std() > 10

@@ -32,7 +32,13 @@ def table(predictions):
 def test_it_matches_plain_torchvision(detector_run, toy):
     model = torchvision.models.resnet18(num_classes=2).eval()
     model.load_state_dict(safetensors.torch.load_file(detector_run / "model.safetensors"))
-    steps = v2.Resize(37), v2.CenterCrop(32), v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    steps = (
+        v2.Resize(37),
+        v2.CenterCrop(32),
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, True),
+        v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    )
     files, ours = sorted((toy / "test").glob("*/*")), Detector.load(detector_run, "cpu", scoring="center")
     logits = model(torch.stack([v2.Compose(steps)(Image.open(file)) for file in files])).detach()
     assert np.allclose(table(ours.predict(files)), (logits / (ours.temperature or 1)).softmax(1), atol=0.01)
@@ -51,7 +57,9 @@ def test_every_kind_of_input_and_evaluate_agree(detector, toy):
 
 @pytest.mark.parametrize("scoring", ["center", "ten", "tiled"])
 def test_any_size_is_judged_and_odd_ones_are_flagged(detector_run, scoring):
-    found = Detector.load(detector_run, scoring=scoring).predict([picture(0, *shape, RED) for shape in ((1, 1), (50, 900), (700, 600))])
+    found = Detector.load(detector_run, scoring=scoring).predict(
+        [picture(0, *shape, RED) for shape in ((1, 1), (50, 900), (700, 600))]
+    )
     assert [bool(each.warning) for each in found] == [True, False, True] and found[1].label == "cg"
 
 
@@ -64,7 +72,9 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(detector_run, toy, tmp_path, 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)
         (row,) = csv.DictReader(cli("predict", detector_run, odd.name, "--csv").out.splitlines())
-    assert row["path"].startswith("'=1+1") and float(row["photo"]) == pytest.approx(found["probabilities"]["photo"], abs=1e-5)
+    assert row["path"].startswith("'=1+1") and float(row["photo"]) == pytest.approx(
+        found["probabilities"]["photo"], abs=1e-5
+    )
 
 
 def test_classes_match_by_name(detector_run, toy, tmp_path, cli):
@@ -80,7 +90,13 @@ def test_training_images_are_refused_in_any_form(detector_run, toy, tmp_path, cl
     write(tmp_path / "set/cg/renamed.png", encode(pillow(toy / "train/cg/00.jpg"), "PNG"))
     cli("convert", tmp_path / "set", tmp_path / "small.beton", "--short-side", 30)
     for data in (tmp_path / "set", tmp_path / "small.beton"):
-        cli("evaluate", detector_run, "--data", data, fails="1 of the 17 test images were in the training set (cg/renamed.png)")
+        cli(
+            "evaluate",
+            detector_run,
+            "--data",
+            data,
+            fails="1 of the 17 test images were in the training set (cg/renamed.png)",
+        )
     assert "flatter" in cli("evaluate", detector_run, "--data", tmp_path / "set", "--allow-seen").out
 
 
@@ -116,7 +132,16 @@ def test_the_heat_map_finds_the_rendered_half(detector, detector_run, tmp_path, 
 def test_the_report_is_self_contained_and_keeps_names_as_text(detector_run, toy, tmp_path, cli):
     shutil.copytree(toy / "test", tmp_path / "set")
     write(tmp_path / 'set/cg/<script>"&.jpg', encode(picture(0, tint=BLUE)))
-    words = "evaluate", detector_run, "--data", tmp_path / "set", "--robustness", "--report", tmp_path / "r.html", "--json"
+    words = (
+        "evaluate",
+        detector_run,
+        "--data",
+        tmp_path / "set",
+        "--robustness",
+        "--report",
+        tmp_path / "r.html",
+        "--json",
+    )
     (results,) = cli(*words).objects
     assert len(results["robustness"]) == 11 and all(row["accuracy"] > 0.8 for row in results["robustness"])
     tags, texts, parser = [], [], HTMLParser()
@@ -134,7 +159,9 @@ def test_an_exported_backbone_loads_into_torchvision_and_timm(detector_run, tmp_
     ours.fc = torch.nn.Identity()
     ours.load_state_dict(torch.load(tmp_path / "b.pth", weights_only=True))
     theirs.load_state_dict(safetensors.torch.load_file(tmp_path / "b.safetensors"))
-    assert torch.equal(ours.conv1.weight, safetensors.torch.load_file(detector_run / "model.safetensors")["conv1.weight"])
+    assert torch.equal(
+        ours.conv1.weight, safetensors.torch.load_file(detector_run / "model.safetensors")["conv1.weight"]
+    )
     assert torch.allclose(ours(images := torch.randn(1, 3, 32, 32)), theirs(images), atol=1e-5)
 
 

@@ -31,7 +31,9 @@ def test_resized_crops_are_within_a_level_of_torchvision(height, width, size, se
     pixels, found = noise(height, width), draw("resized", height, width, size, seed)
     top, left, box_height, box_width = found[0, :4].tolist()
     assert 0 <= top < top + box_height <= height and 0 <= left < left + box_width <= width
-    expected = v2.functional.resized_crop(tensor(pixels), top, left, box_height, box_width, [size, size], antialias=True)
+    expected = v2.functional.resized_crop(
+        tensor(pixels), top, left, box_height, box_width, [size, size], antialias=True
+    )
     assert distance(tensor(cut_views(pixels, found, size))[0], expected.flip(2) if found[0, -1] else expected) <= 1
 
 
@@ -39,7 +41,9 @@ def test_resized_crops_are_within_a_level_of_torchvision(height, width, size, se
 def test_test_crops_are_torchvisions(height, width, size):
     pixels = noise(height, width)
     resized = v2.Resize(size * 8 // 7, antialias=True)(tensor(pixels))
-    centre, ten = (tensor(cut_views(pixels, view_windows(height, width, size, "resized", how), size)) for how in ("center", "ten"))
+    centre, ten = (
+        tensor(cut_views(pixels, view_windows(height, width, size, "resized", how), size)) for how in ("center", "ten")
+    )
     assert distance(centre[0], v2.CenterCrop(size)(resized)) <= 1
     five = torch.stack(v2.FiveCrop(size)(resized)).roll(1, 0)
     assert distance(ten, torch.cat([five, five.flip(3)])) <= 1
@@ -49,7 +53,9 @@ def test_test_crops_are_torchvisions(height, width, size):
 def test_native_crops_copy_pixels_and_mirror_small_images(height, width, size, seed):
     pixels, found = noise(height, width), draw("native", height, width, size, seed)
     top, left, *_, y, x, flip = found[0].tolist()
-    expected = np.pad(pixels, [(size, size), (size, size), (0, 0)], "symmetric")[size + top + y :, size + left + x :][:size, :size]
+    expected = np.pad(pixels, [(size, size), (size, size), (0, 0)], "symmetric")[size + top + y :, size + left + x :][
+        :size, :size
+    ]
     assert np.array_equal(cut_views(pixels, found, size)[0], expected[:, ::-1] if flip else expected)
 
 
@@ -74,6 +80,8 @@ def test_boxes_are_distributed_like_torchvisions(shape):
 
 
 def test_tiles_cover_a_small_image_and_spread_over_a_large_one():
-    assert view_windows(100, 60, 40, "native", "tiled")[:, :2].tolist() == [[y, x] for y in (0, 30, 60) for x in (0, 20)]
+    assert view_windows(100, 60, 40, "native", "tiled")[:, :2].tolist() == [
+        [y, x] for y in (0, 30, 60) for x in (0, 20)
+    ]
     large = view_windows(4000, 6000, 224, "native", "tiled")
     assert len(large) <= 12 and large[-1, :2].tolist() == [4000 - 224, 6000 - 224]

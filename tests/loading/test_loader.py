@@ -159,7 +159,9 @@ def test_the_device_cache_is_within_a_level(data, device, crop, size, tolerance)
     pytest.importorskip("triton")
     if device == "cpu" and torch.cuda.is_available():
         pytest.skip("the interpreter is off where there is a GPU")
-    ours, theirs = (epoch(data, 4, size, crop, subset=range(4), **more) for more in ({}, {"cache": "device", "device": device}))
+    ours, theirs = (
+        epoch(data, 4, size, crop, subset=range(4), **more) for more in ({}, {"cache": "device", "device": device})
+    )
     assert same(ours[1:], theirs[1:]) and distance(ours.images, theirs.images) <= tolerance
 
 

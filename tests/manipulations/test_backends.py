@@ -13,7 +13,12 @@ ORACLES = {
     1: (2, lambda x, p: tv.adjust_hue(tv.adjust_saturation(x, p[0]), p[1])),
     2: (1, lambda x, p: torch.cat([tv.adjust_brightness(x[c : c + 1], p[c]) for c in range(3)])),
     # torchvision cannot mirror a side of one pixel; doubling it gives the same sums.
-    3: (1, lambda x, p: tv.gaussian_blur(x.expand(3, *(max(2, n) for n in x.shape[1:])), [3, 3], [p[0]] * 2)[:, : x.shape[1], : x.shape[2]]),
+    3: (
+        1,
+        lambda x, p: tv.gaussian_blur(x.expand(3, *(max(2, n) for n in x.shape[1:])), [3, 3], [p[0]] * 2)[
+            :, : x.shape[1], : x.shape[2]
+        ],
+    ),
     5: (1, lambda x, p: tv.adjust_sharpness(x, p[0])),
     6: (0, lambda x, p: tv.equalize(x)),
     7: (0, lambda x, p: tv.posterize(x, int(p[0]))),
@@ -79,7 +84,14 @@ def test_flat_images(apply, colour):
 
 
 def test_ends_of_every_range_in_batches_of_one(apply):
-    ends = {1: [(0, -0.5), (2, 0.5)], 2: [(0, 2, 1)], 3: [(0.1,), (5,)], 5: [(1,), (4,)], 7: [(2,), (7,)], 8: [(0,), (2,)]}
+    ends = {
+        1: [(0, -0.5), (2, 0.5)],
+        2: [(0, 2, 1)],
+        3: [(0.1,), (5,)],
+        5: [(1,), (4,)],
+        7: [(2,), (7,)],
+        8: [(0,), (2,)],
+    }
     image = picture(2, 16, 16)
     image[0, :3] = [[0] * 3, [255] * 3, [255, 0, 0]]
     for label, rows in ends.items():

@@ -29,7 +29,11 @@ def prefixed(weights, prefix, head=True):
     [
         lambda w: w,
         lambda w: {"epoch": 3, "state_dict": prefixed(w, "module._orig_mod.")},
-        lambda w: {"classy_state_dict": {"base_model": {"model": {"trunk": prefixed(w, "_feature_blocks.", False), "heads": {}}}}},
+        lambda w: {
+            "classy_state_dict": {
+                "base_model": {"model": {"trunk": prefixed(w, "_feature_blocks.", False), "heads": {}}}
+            }
+        },
         lambda w: {"model_state_dict": prefixed(w, "trunk.base_model._feature_blocks.", False)},
     ],
 )

@@ -50,7 +50,20 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
     assert cli("evaluate", run, "--data", toy / "test", "--json").objects[0]["samples"] == 9 * 16
     assert cli("predict", run, toy / "test/cg/00.jpg", "--json").objects[0]["label"] in rows[-1]["accuracy_by_class"]
 
-    cli("train", "finetune", "--init", run, "--data", toy / "train", "--out", tmp_path / "cg", "--max-steps", 1, "--batch-size", 2)
+    cli(
+        "train",
+        "finetune",
+        "--init",
+        run,
+        "--data",
+        toy / "train",
+        "--out",
+        tmp_path / "cg",
+        "--max-steps",
+        1,
+        "--batch-size",
+        2,
+    )
     card = Detector.load(tmp_path / "cg").card
     assert (card.architecture, card.size, card.classes) == ("resnet18", 224, ["cg", "photo"])
     train("finetune", "other", f"--init {run} --model resnet34", fails="is a resnet18")
@@ -58,7 +71,11 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
 
 @pytest.mark.parametrize(
     ("stage", "flags"),
-    [("pretext", "--recipe fast --crops 2 --start-size 16"), ("linear", "--recipe paper"), ("finetune", "--init scratch --accumulate 2")],
+    [
+        ("pretext", "--recipe fast --crops 2 --start-size 16"),
+        ("linear", "--recipe paper"),
+        ("finetune", "--init scratch --accumulate 2"),
+    ],
 )
 def test_pausing_changes_no_weight(train, tmp_path, stage, flags):
     train(stage, "whole", flags)
@@ -106,7 +123,9 @@ def test_running_out_of_memory_names_the_flag(train, monkeypatch):
 def test_accumulating_keeps_the_gradient(train, tmp_path):
     """With no BatchNorm in the model, two half batches must give the update of one whole batch."""
     for passes in (1, 2):
-        train("finetune", f"run{passes}", f"--recipe paper --model timm:test_convnext --max-steps 2 --accumulate {passes}")
+        train(
+            "finetune", f"run{passes}", f"--recipe paper --model timm:test_convnext --max-steps 2 --accumulate {passes}"
+        )
     one, two = weights(tmp_path / "run1"), weights(tmp_path / "run2")
     assert all(torch.allclose(one[key], two[key], atol=1e-6) for key in one)
 
@@ -182,7 +201,10 @@ def test_fine_tuning_needs_labels_and_two_classes(train, toy, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("flags", ["--precision auto --compile on", "--precision fp16 --compile off", "--recipe fast --cache device --compile off"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--precision auto --compile on", "--precision fp16 --compile off", "--recipe fast --cache device --compile off"],
+)
 def test_training_on_a_gpu_pauses_and_resumes(train, tmp_path, flags):
     train("pretext", "run", f"--device cuda {flags} --max-steps 2")
     train("pretext", "run", f"--device cuda {flags}")

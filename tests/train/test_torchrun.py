@@ -55,7 +55,9 @@ def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
     one, two = weights(tmp_path / "one"), weights(tmp_path / "two")
     assert all(torch.allclose(one[key], two[key], atol=1e-4) for key in one)
     (alone,), (together,) = (read_metrics(RunFolder(tmp_path / name)) for name in ("one", "two"))
-    assert [together[key] for key in ("loss", "val_loss")] == pytest.approx([alone[key] for key in ("loss", "val_loss")], abs=1e-4)
+    assert [together[key] for key in ("loss", "val_loss")] == pytest.approx(
+        [alone[key] for key in ("loss", "val_loss")], abs=1e-4
+    )
     assert "resuming at step 1" in cli("train", *command(toy, tmp_path / "two", *flags[:-2])).err
 
 
@@ -96,7 +98,9 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
     wait_for_step(agent, tmp_path / "elastic", 4)
     psutil.Process(agent.pid).children()[-1].kill()
     assert "resuming at step" in finish(agent)
-    for two_nodes, restarted in zip(*(read_metrics(RunFolder(tmp_path / name)) for name in ("nodes", "elastic")), strict=True):
+    for two_nodes, restarted in zip(
+        *(read_metrics(RunFolder(tmp_path / name)) for name in ("nodes", "elastic")), strict=True
+    ):
         assert two_nodes["step"] == restarted["step"]
         assert two_nodes["step"] > 2 or two_nodes["loss"] == pytest.approx(restarted["loss"], abs=0.01)
 
@@ -104,5 +108,7 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_nccl(toy, tmp_path):
-    finish(torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", "--sync-bn", "--compile", "off")))
+    finish(
+        torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", "--sync-bn", "--compile", "off"))
+    )
     assert read_metrics(RunFolder(tmp_path / "run"))[-1]["step"] == 4

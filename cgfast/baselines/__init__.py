@@ -1,0 +1,1 @@
+"""Feature extractors and shallow classifiers."""

@@ -1,0 +1,110 @@
+"""`cgfast baseline`: the tables of Kumar and Chennamma and of Rezende et al., and a baseline fitted on all the data."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cgfast.baselines.classifiers import Fitted, fit
+from cgfast.baselines.extractors import TEXTURE, Extractor, extract, texture_columns
+from cgfast.baselines.saved import Baseline
+from cgfast.baselines.texture import PARTS
+from cgfast.data import shortcuts
+from cgfast.errors import CgfastError
+from cgfast.evaluation.metrics import f_score, measure
+from cgfast.files import write_json
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.model_file import Card
+from cgfast.study import figures
+from cgfast.terminal import note
+from cgfast.train.folds import Folds, by_group, by_share
+from cgfast.train.selection import Part, save_seen
+from cgfast.train.start import seen_by
+
+SHARES = (0.5, 0.7, 0.8)
+COMBINATIONS = ["+".join(parts) for count in (1, 2, 3) for parts in combinations(PARTS, count)]
+
+
+def fit_part(name: str, features: np.ndarray, part: Part, seed: int, columns: Any = None) -> Fitted:
+    """`features` has a row for each image of the part's dataset."""
+    return fit(name, features[part.indices], part.labels_as(part.classes()), part.group_numbers(), seed, columns)
+
+
+def _score(name: str, features: np.ndarray, folds: Folds, seed: int, columns: Any) -> tuple[dict[str, Any], np.ndarray]:
+    """The results over all test images, and their probabilities in the dataset's order."""
+    first, _ = next(iter(folds.values()))
+    data, classes = first.data, first.classes()
+    probabilities, accuracies = np.zeros((len(data), len(classes))), []
+    for train, test in folds.values():
+        probabilities[test.indices] = fit_part(name, features, train, seed, columns).probabilities(
+            features[test.indices]
+        )
+        accuracies.append(float((probabilities[test.indices].argmax(1) == test.labels_as(classes)).mean()))
+    tested = Part(data, np.concatenate([test.indices for _, test in folds.values()]))
+    results = measure(classes, tested.labels_as(classes), probabilities[tested.indices], tested.group_numbers())
+    macro = results["macro"]
+    return results | {
+        "fold_accuracies": accuracies,
+        "f_score": f_score(macro["precision"], macro["recall"]),
+    }, probabilities
+
+
+def run_baseline(
+    extractor: Extractor,
+    everything: Part,
+    out: Path,
+    classifiers: Sequence[str],
+    folds: int = 5,
+    seed: int = 0,
+    init: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Score each classifier, then fit the last on everything and save it in `out`."""
+    folder, classes = RunFolder(out), everything.labelled_classes()
+    if folder.config.exists() or (out.is_dir() and any(out.iterdir()) and not overwrite):
+        advice = "" if folder.config.exists() else ", or add --overwrite"
+        raise CgfastError(f"{out} is already in use; choose another --out{advice}")
+    is_texture = extractor.architecture == TEXTURE
+    protocols = {
+        f"{share * 100:.0f}:{100 - share * 100:.0f}": by_share(everything, share, seed)
+        for share in SHARES
+        if is_texture
+    }
+    protocols = protocols or {f"{folds} folds": by_group(everything, folds, seed)}
+    subsets = (
+        {parts: texture_columns(parts) for parts in COMBINATIONS} if is_texture else {extractor.architecture: None}
+    )
+
+    with folder.locked():
+        features, rows = extract(extractor, everything.data), []
+        for name in classifiers:
+            note(f"fitting {name}")
+            for protocol, parts in protocols.items():
+                for subset, columns in subsets.items():
+                    scores, probabilities = _score(name, features, parts, seed, columns)
+                    rows.append({"classifier": name, "features": subset, "protocol": protocol} | scores)
+        fitted = fit_part(name, features, everything, seed)
+        if not is_texture:
+            figures.draw(out / "figures.png", fitted, features, everything, probabilities, parts, seed)
+        results = {
+            "rows": rows,
+            "saved": name,
+            "metadata_only": shortcuts.metadata_score(everything.data, by_cue=False),
+        }
+        folder.model.unlink(missing_ok=True)
+        write_json(folder.results, results)
+        save_seen(folder, everything, None, seen_by(init))
+        card = Card(
+            "baseline",
+            name,
+            extractor.architecture,
+            classes,
+            extractor.size,
+            "whole",
+            "center",
+            **everything.card_facts(),
+        )
+        Baseline(extractor, fitted).save(folder.model, card)
+    return results

@@ -1,0 +1,177 @@
+"""Turning a study's cells into runs. A cell's folder is named by a hash of its settings, data and starting weights,
+so a finished cell is found again, a changed one is not mistaken for it, and equal pretraining is done once."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cgfast.baselines.classifiers import check_classifier
+from cgfast.baselines.extractors import IMAGENET, Deep, Extractor, Texture, extract, texture_columns
+from cgfast.data.audit import all_digests, found_in
+from cgfast.data.catalog import checksum
+from cgfast.data.opening import open_dataset
+from cgfast.errors import CgfastError, check_choice
+from cgfast.evaluation.detector import Detector
+from cgfast.evaluation.evaluate import score_images
+from cgfast.evaluation.metrics import measure
+from cgfast.files import write_json
+from cgfast.models.network import TIMM
+from cgfast.runs.config import Config
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.model_file import SCRATCH
+from cgfast.study.baseline import fit_part
+from cgfast.study.spec import Cell, Study, Table
+from cgfast.train.folds import by_group, by_share
+from cgfast.train.ranks import Ranks
+from cgfast.train.run import Run
+from cgfast.train.selection import Part, select, whole
+from cgfast.train.start import Start, seen_by
+
+
+@dataclass
+class Job:
+    config: Config
+    pretraining: Run | None
+    divisions: list[tuple[Part, Part | None, Part]]
+    """The images to train, validate and test on; several for folds."""
+    method: Table
+    folder: Path
+
+    @property
+    def results(self) -> Path:
+        return self.folder / "results.json"
+
+
+def _folder_name(title: object, *identity: Any) -> str:
+    return re.sub(r"\W+", "-", str(title), flags=re.ASCII)[:100] + f"-{checksum(json.dumps(identity).encode()):016x}"
+
+
+class Cells:
+    def __init__(self, study: Study, out: Path, ranks: Ranks) -> None:
+        self._study, self._out, self._ranks = study, out, ranks
+        self._open: Callable[..., Part] = cache(lambda split, *paths: whole(open_dataset(paths, split)))
+        self._start: Callable[..., Start] = cache(lambda init, model: Start.of(Config(init=init, model=model)))
+        self._features: dict[Any, np.ndarray] = {}
+
+    def _data(self, names: Any, split: str) -> Part:
+        return self._open(split, *self._study.locate(names))
+
+    def _init(self, init: str) -> str:
+        return init if init == SCRATCH or init.startswith(TIMM) else self._study.locate(init)[0]
+
+    def plan(self, cell: Cell) -> Job:
+        """Check a cell against its data and weights, writing nothing."""
+        study = self._study
+        method, protocol = study.methods[cell.method], dict(study.protocols[cell.protocol])
+        divisions = self._divide(
+            study.datasets[cell.dataset], protocol.pop("folds", None), protocol.pop("split", None), cell.seed
+        )
+        config = Config(**{"stage": "finetune"} | study.defaults | protocol | method["train"], seed=cell.seed)
+        check_choice("stage", config.stage, ("linear", "finetune"))
+        pretraining = self._plan_pretraining(method["pretrain"], cell.seed) if "pretrain" in method else None
+        if pretraining:
+            start = Start(SCRATCH, pretraining.start.architecture, None)
+            config = replace(config, init=str(pretraining.folder.path), model=None)
+            seen = {"digests": all_digests(pretraining.train.records)} if pretraining.config.uses_labels else {}
+        else:
+            init = self._init(method.get("init", IMAGENET if method.get("baseline") == "deep" else SCRATCH))
+            # A default model is for runs from scratch; other weights bring their own.
+            config = replace(config, init=init, model=config.model if init == SCRATCH else method["train"].get("model"))
+            start, seen = self._start(init, config.model), seen_by(init)
+        if "baseline" in method:
+            _check_baseline(method)
+        for train, validation, test in divisions:
+            test.labels_as(train.labelled_classes())
+            trained = np.union1d(all_digests(train.records), seen.get("digests", np.zeros(0, np.uint64)))
+            if found_in(test.records, trained).any() or set(test.group_names()) & set(train.group_names()):
+                raise CgfastError(f"images or groups of {test.data.name} are trained on too; cgfast inspect lists them")
+            if "baseline" not in method:
+                Run(config, RunFolder(self._out), self._ranks, start, train, validation)
+        identity = [[part and part.identity() for part in division] for division in divisions]
+        origin = pretraining.folder.path.name if pretraining else start.identity()
+        shallow = [method.get(key) for key in ("baseline", "classifier", "features")]
+        folder = self._out / "cells" / _folder_name(cell, config.fixed(), identity, origin, shallow)
+        return Job(config, pretraining, divisions, method, folder)
+
+    def _divide(
+        self, dataset: Table, folds: int | None, share: float | None, seed: int
+    ) -> list[tuple[Part, Part | None, Part]]:
+        if "data" in dataset:
+            everything = self._data(dataset["data"], "train")
+            pairs = by_group(everything, folds, seed) if folds else by_share(everything, share or 0, seed)
+            return [(train, None, test) for train, test in pairs.values()]
+        train, test = (self._data(dataset[split], split) for split in ("train", "test"))
+        processing = train.data.catalog.processing
+        validation = whole(self._data(dataset["val"], "val").data.matching(processing)) if "val" in dataset else None
+        return [(train, validation, whole(test.data.matching(processing)))]
+
+    def _plan_pretraining(self, settings: Table, seed: int) -> Run:
+        given = {"data": self._study.locate(settings["data"]), "init": self._init(settings.get("init", SCRATCH))}
+        config = Config(**self._study.defaults | settings | given, seed=seed)
+        start, photos = self._start(config.init, config.model), self._data(settings["data"], "train")
+        name = _folder_name(f"{config.method} {seed}", config.fixed(), photos.identity(), start.identity())
+        return Run(config, RunFolder(self._out / "pretrained" / name), self._ranks, start, photos, None)
+
+    def run(self, job: Job) -> None:
+        ranks = self._ranks
+        if job.pretraining:
+            with ranks.holding(job.pretraining.folder.locked(wait=True)):  # another job of an array may be on it
+                if not ranks.from_leader(job.pretraining.folder.is_finished):
+                    job.pretraining.execute()
+        start, outcomes = Start.of(job.config) if "baseline" not in job.method else None, []
+        with ranks.holding(RunFolder(job.folder).locked()):
+            for number, (train, validation, test) in enumerate(job.divisions):
+                if start:
+                    folder = RunFolder(job.folder / f"fold-{number}")
+                    Run(job.config, folder, ranks, start, train, validation).execute()
+                    if ranks.leads:
+                        outcomes.append(score_images(Detector.load(folder.path, ranks.device), test.data, test.indices))
+                elif ranks.leads:
+                    outcomes.append(self._baseline(job, select(train, None, job.config, ranks.say)[0], test))
+            ranks.from_leader(lambda: _write_results(job, np.concatenate(outcomes)))
+
+    def _baseline(self, job: Job, train: Part, test: Part) -> np.ndarray:
+        config, method = job.config, job.method
+        deep = method["baseline"] == "deep"
+        settings = (
+            config.init,
+            config.model,
+            config.size or 224,
+            self._ranks.device,
+            config.precision,
+            config.seed * (config.init == SCRATCH),
+        )
+
+        def features(part: Part) -> np.ndarray:
+            key = deep and settings, part.data.fingerprint(), part.data.pending
+            if key not in self._features:
+                extractor: Extractor = Deep.from_init(*settings) if deep else Texture()
+                self._features[key] = extract(extractor, part.data)
+            return self._features[key]
+
+        columns = texture_columns(method["features"]) if "features" in method else None
+        fitted = fit_part(method.get("classifier", "rbf-svm"), features(train), train, config.seed, columns)
+        return fitted.probabilities(features(test)[test.indices])
+
+
+def _check_baseline(method: Table) -> None:
+    check_classifier(method.get("classifier", "rbf-svm"))
+    if "features" in method:
+        check_choice("baseline with features:", method["baseline"], ["texture"])
+        texture_columns(method["features"])
+
+
+def _write_results(job: Job, probabilities: np.ndarray) -> None:
+    classes = job.divisions[0][0].classes()
+    tested = Part(job.divisions[0][2].data, np.concatenate([test.indices for *_, test in job.divisions]))
+    write_json(
+        job.results,
+        measure(classes, tested.labels_as(classes), probabilities, tested.group_numbers())
+        | {"sampling": job.config.sampling()},
+    )

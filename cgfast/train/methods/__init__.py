@@ -1,0 +1,1 @@
+"""The self-supervised methods that Wang (2023) compares with."""
