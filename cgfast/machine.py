@@ -1,7 +1,9 @@
 """This process's share of the machine: cores, memory, worker threads and large buffers."""
 
+import ctypes
 import math
 import os
+import platform
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -51,6 +53,17 @@ def memory_bytes() -> int:
     limits = _cgroup_numbers("memory", "memory.max") + _cgroup_numbers("memory", "memory.limit_in_bytes")
     taken = psutil.Process().memory_info().rss * local_ranks()
     return max(0, min([psutil.virtual_memory().available, *(limit - taken for (limit,) in limits)])) // local_ranks()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks instead of returning them, which costs a page fault a page every time.
+
+    This changes the whole process, so commands call it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def ordered_map(

@@ -25,11 +25,11 @@ def run(settings: Settings) -> dict[str, Any]:
         source_bytes = sum(file.stat().st_size for file in files)
         writers: dict[str, Callable[[Path], Any]] = {
             "cgfast --no-tiles": lambda out: convert(
-                folder / "images", out, Options(tiles=False, workers=settings.cores)
+                folder / "images", out, Options(tiles=False, workers=settings.threads)
             )
         }
         if shutil.which("jpegtran"):
-            writers["cgfast"] = lambda out: convert(folder / "images", out, Options(workers=settings.cores))
+            writers["cgfast"] = lambda out: convert(folder / "images", out, Options(workers=settings.threads))
         if settings.has("ffcv"):
             from cgfast.bench.peers.loaders import write_with_ffcv
 

@@ -35,12 +35,17 @@ def _worker_rate(peer: peers.Peer, labels: Sequence[int], seconds: float, _: int
     return repeatedly(lambda: len(peer(_share[0], labels)), seconds)()
 
 
-def _on_every_core(pool: Any, peer: peers.Peer, labels: Sequence[int], settings: Settings) -> float:
+def worker_pool(images: torch.Tensor, settings: Settings) -> Any:
+    share = images[: -(-len(images) // settings.cores)]
+    return multiprocessing.get_context("fork").Pool(settings.cores, _start_worker, (share,))
+
+
+def on_every_core(pool: Any, peer: peers.Peer, labels: Sequence[int], settings: Settings) -> float:
     """A CPU peer runs in a process a core, as DataLoader workers would, and is spared sending its results back."""
     return sum(pool.map(partial(_worker_rate, peer, labels, settings.seconds), range(settings.cores), chunksize=1))
 
 
-def _batch(settings: Settings) -> torch.Tensor:
+def batch_of_crops(settings: Settings) -> torch.Tensor:
     size, batch_size = settings.size, settings.batch_size or 256
     with scratch_images(settings.data, batch_size) as (_, files):
         crops = np.stack([np.asarray(Image.open(file).convert("RGB").resize((size, size))) for file in files])
@@ -49,7 +54,7 @@ def _batch(settings: Settings) -> torch.Tensor:
 
 def run(settings: Settings) -> dict[str, Any]:
     device = resolve_device(settings.device)
-    images = _batch(settings).to(device)
+    images = batch_of_crops(settings).to(device)
     on_cpu = device.type == "cpu"
     timed = partial(
         repeatedly, seconds=settings.seconds, wait=(lambda: None) if on_cpu else torch.accelerator.synchronize
@@ -64,10 +69,7 @@ def run(settings: Settings) -> dict[str, Any]:
     cases = []
     with ExitStack() as stack:
         if on_cpu and settings.peers:
-            share = images[: -(-len(images) // settings.cores)]
-            pool = stack.enter_context(
-                multiprocessing.get_context("fork").Pool(settings.cores, _start_worker, (share,))
-            )
+            pool = stack.enter_context(worker_pool(images, settings))
         for labels in (range(len(PAPER)), *([label] for label in range(len(PAPER)))):
             task, mixed = PretextTask([PAPER[label] for label in labels]), len(labels) > 1
             contenders = {"cgfast": ours(task)}
@@ -75,7 +77,7 @@ def run(settings: Settings) -> dict[str, Any]:
                 contenders["cgfast, normalised to bf16"] = ours(task, normalize=True, dtype=torch.bfloat16)
             for name, (module, peer) in PEERS.items() if labels != [0] else ():  # for "none", peers do not even copy
                 if settings.has(module) and on_cpu:
-                    contenders[name] = partial(_on_every_core, pool, peer, labels, settings)
+                    contenders[name] = partial(on_every_core, pool, peer, labels, settings)
                 elif settings.has(module) and module != "albumentations":
                     contenders[name] = timed(partial(lambda peer, labels: len(peer(images, labels)), peer, labels))
             cases.append(race("nine classes mixed" if mixed else task.classes[0], contenders, settings.rounds))

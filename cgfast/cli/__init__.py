@@ -23,6 +23,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     warnings.filterwarnings("ignore", module="PIL")  # about metadata; a file that cannot be used is reported anyway
+    from cgfast.machine import keep_freed_memory
+
+    keep_freed_memory()
     try:
         code = args.run(args)
         sys.stdout.flush()

@@ -41,7 +41,7 @@ def register(commands: Commands) -> None:
     )
     switch(parser, "--unlabelled", "ignore class folders and labels")
     add("--seed", type=int, default=0, help="for --fraction, --split and the order of shards")
-    add("--workers", metavar="N", type=int, help="threads; default: one a core")
+    add("--workers", metavar="N", type=int, help="threads; default: one a core, and one more")
     switch(parser, "--strict", "fail on an unreadable file instead of skipping it")
     switch(parser, "--overwrite", "replace OUT")
 

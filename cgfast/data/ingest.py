@@ -77,7 +77,7 @@ class Ingester:
         kept: list[Entry] = []
         skipped, tiled = [], 0
         jobs = ((entry, _read_now(entry) if in_order else entry.read) for entry in entries)
-        results = ordered_map(self._attempt, jobs, self.workers or cores())
+        results = ordered_map(self._attempt, jobs, self.workers or cores() + 1)  # one more, for the waits on disks
         with closing(results), Progress(title, len(entries)) as progress:
             for entry, result in zip(entries, results, strict=True):
                 progress.advance()

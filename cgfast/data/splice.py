@@ -37,7 +37,7 @@ def _restart_bits(_: Any, data: Any, start: Any) -> Any:
 
 @njit(nogil=True)
 def _word(data: np.ndarray, at: int) -> int:
-    return np.int64(data[at]) << 8 | np.int64(data[at + 1])
+    return 256 * data[at] + data[at + 1]
 
 
 @njit(nogil=True)
@@ -103,7 +103,7 @@ def splice(
         return 0, 0, 0, 0, 0
     mcu_height = mcu_width = 8
     for component in range(out[frame + 9] if out[frame + 9] > 1 else 0):
-        sampling = np.int64(out[frame + 11 + 3 * component])
+        sampling = _word(out, frame + 10 + 3 * component) & 255
         mcu_height, mcu_width = max(mcu_height, 8 * (sampling & 15)), max(mcu_width, 8 * (sampling >> 4))
     across, tile_width = -(-width // mcu_width) // interval, interval * mcu_width
     if -(-width // mcu_width) % interval:

@@ -39,7 +39,7 @@ def _scene(mitsuba: Any, random: np.random.Generator) -> dict[str, Any]:
     def colour(low: float = 0.05, high: float = 0.9) -> dict[str, Any]:
         return {"type": "rgb", "value": random.uniform(low, high, 3).tolist()}
 
-    def material() -> dict[str, Any]:
+    def material() -> Any:
         cells = place().scale(random.uniform(2, 20))
         return [
             {"type": "diffuse", "reflectance": colour()},
@@ -88,7 +88,7 @@ def _renders(count: int) -> Iterator[np.ndarray]:
 
 
 def write_images(folder: Path, scenes: int) -> None:
-    """Write images/, labelled.csv and photos.csv. Every tile has one size and format, so metadata gives nothing away."""
+    """Write images/, labelled.csv and photos.csv. All tiles have one size and format."""
     require("skimage", INSTALL)
     sources = [
         ("photo", Path(name).stem, split, decode(resources.files(package).joinpath(name).read_bytes()).pixels)

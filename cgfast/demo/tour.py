@@ -16,7 +16,7 @@ _MODULES = {"cgfast": "cgfast", "torchrun": "torch.distributed.run"}
 
 def _steps(quick: bool) -> list[tuple[str, str]]:
     torchrun = f"torchrun --standalone --nproc-per-node {min(2, cores())} -m cgfast.train"
-    small = "--size 64 --batch-size 32 --device cpu --epochs"
+    pretext, finetune = (f"--size 64 --device cpu --epochs {1 if quick else epochs}" for epochs in (100, 30))
     return [
         ("Store the training photos, without labels", "cgfast convert photos.csv photos.beton"),
         ("Store the labelled images, split by source", "cgfast convert labelled.csv labelled.beton"),
@@ -24,11 +24,11 @@ def _steps(quick: bool) -> list[tuple[str, str]]:
         ("See the nine pretext classes", "cgfast preview images/photo/astronaut-00.jpg --out preview.png"),
         (
             "Pretrain: tell the manipulations apart",
-            f"{torchrun} pretext --data photos.beton --out runs/pre --recipe fast --model resnet18 {small} {1 if quick else 100}",
+            f"{torchrun} pretext --data photos.beton --out runs/pre --recipe fast --model resnet18 {pretext}",
         ),
         (
             "Fine-tune: tell renders from photos",
-            f"cgfast train finetune --init runs/pre --data labelled-train.beton --out runs/cg {small} {1 if quick else 30}",
+            f"cgfast train finetune --init runs/pre --data labelled-train.beton --out runs/cg {finetune}",
         ),
         ("Score it on unseen sources", "cgfast evaluate runs/cg --data labelled-test.beton --report report.html"),
         ("Use it", "cgfast predict runs/cg images/cg/scene00-00.jpg images/photo/chelsea-00.jpg"),

@@ -81,9 +81,7 @@ def _overlap(detector: Detector, data: Dataset, indices: np.ndarray, allowed: bo
     if not detector.folder.seen.is_file():
         if allowed:
             return None
-        raise CgfastError(
-            f"{detector.folder.seen} is missing, so overlap with training cannot be checked; add --allow-seen"
-        )
+        raise CgfastError(f"{detector.folder.seen} is missing, so overlap cannot be checked; add --allow-seen")
     seen = load_arrays(detector.folder.seen)
     same = indices[found_in(data.records[indices], seen["digests"])]
     related = indices[np.isin(np.array(data.groups)[indices], seen["groups"])] if data.groups else indices[:0]
@@ -127,7 +125,7 @@ def evaluate(
         probabilities = score_images(detector, data, indices)
     groups = group_numbers(len(data), data.groups, data.records["digest"])[indices]
     guesses = decide(probabilities, rule)
-    results = measure(detector.classes, labels, probabilities, groups, guesses) | {
+    results: dict[str, Any] = measure(detector.classes, labels, probabilities, groups, guesses) | {
         "run": str(detector.folder.path),
         "data": data.name,
         "scoring": "one crop as in training" if pretext else detector.scoring,

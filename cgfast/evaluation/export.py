@@ -64,7 +64,7 @@ def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
     with atomic(out) as partial:
         if out.suffix == ".onnx":
             _write_onnx(network, card, partial)
-            return f"wrote {out}: uint8 crops, N x 3 x {card.size} x {card.size}, to probabilities of {', '.join(card.classes)}"
+            return f"wrote {out}: from uint8 crops, N x 3 x {card.size} x {card.size}, to {', '.join(card.classes)}"
         if out.suffix == ".safetensors":
             partial.write_bytes(safetensors.torch.save(backbone))
         else:

@@ -17,6 +17,8 @@ from cgfast.loading.windows import FLIP, HEIGHT, LEFT, SCALED_HEIGHT, SCALED_WID
 
 kernel = njit(nogil=True, fastmath={"contract"}, error_model="numpy")
 
+UNROLLED_TAPS = (2, 3, 4, 5)
+
 _I32 = ir.IntType(32)
 _FLOATS, _LANES = ir.VectorType(ir.FloatType(), 16), ir.VectorType(_I32, 16)
 
@@ -29,37 +31,49 @@ def _pointer(_: Any, address: Any) -> Any:
     return types.CPointer(types.uint8)(types.int64), generate
 
 
+def _emit_blend(builder: Any, arrays: list[Any], taps: Any, line: Any) -> None:
+    def element(array: Any, row: Any, row_length: Any, column: Any) -> Any:
+        return builder.gep(array.data, [builder.add(builder.mul(row, row_length), column)])
+
+    (rows, starts, weights, out), number = arrays, cgutils.intp_t
+    total = cgutils.alloca_once(builder, _FLOATS)
+    by_row = _LANES([4 * channel + row for row in range(4) for channel in range(4)])
+    with cgutils.for_range(builder, starts.nitems) as x:
+        start = builder.mul(builder.load(builder.gep(starts.data, [x.index])), number(12))
+        builder.store(_FLOATS([0.5] * 16), total)
+        with cgutils.for_range(builder, taps) as tap:
+            pixel = builder.load(
+                builder.bitcast(element(rows, tap.index, number(12), start), _FLOATS.as_pointer()), align=4
+            )
+            weight = builder.insert_element(
+                _FLOATS(None), builder.load(element(weights, x.index, taps, tap.index)), _I32(0)
+            )
+            term = builder.fmul(pixel, builder.shuffle_vector(weight, weight, _LANES(None)), flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        levels = builder.trunc(builder.fptosi(builder.load(total), _LANES), ir.VectorType(ir.IntType(8), 16))
+        words = builder.bitcast(builder.shuffle_vector(levels, levels, by_row), ir.VectorType(_I32, 4))
+        for row in range(4):
+            at = element(out, number(row), line, builder.mul(x.index, number(3)))
+            builder.store(builder.extract_element(words, _I32(row)), builder.bitcast(at, _I32.as_pointer()), align=1)
+
+
 @intrinsic
 def _blend_pixels(_: Any, rows: Any, starts: Any, weights: Any, taps: Any, out: Any, line: Any) -> Any:
     """For each x, sum `taps` pixels of the four interleaved rows from starts[x] on, and write the rounded pixel
     to each of the four rows of `out`, `line` bytes apart. Reads 4 floats and writes 1 byte past the last pixel."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows, starts, weights, out = (
-            context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 2, 4)
-        )
-        taps, line, number = args[3], args[5], cgutils.intp_t
-        total = cgutils.alloca_once(builder, _FLOATS)
-        by_row = _LANES([4 * channel + row for row in range(4) for channel in range(4)])
-        with cgutils.for_range(builder, starts.nitems) as x:
-            start = builder.load(builder.gep(starts.data, [x.index]))
-            builder.store(_FLOATS([0.5] * 16), total)
-            with cgutils.for_range(builder, taps) as tap:
-                at = builder.gep(rows.data, [builder.mul(builder.add(start, tap.index), number(12))])
-                pixel = builder.load(builder.bitcast(at, _FLOATS.as_pointer()), align=4)
-                weight = builder.load(builder.gep(weights.data, [builder.add(builder.mul(x.index, taps), tap.index)]))
-                lane = builder.insert_element(_FLOATS(None), weight, _I32(0))
-                term = builder.fmul(pixel, builder.shuffle_vector(lane, lane, _LANES(None)), flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-            levels = builder.trunc(builder.fptosi(builder.load(total), _LANES), ir.VectorType(ir.IntType(8), 16))
-            words = builder.bitcast(builder.shuffle_vector(levels, levels, by_row), ir.VectorType(_I32, 4))
-            for row in range(4):
-                at = builder.gep(
-                    out.data, [builder.add(builder.mul(line, number(row)), builder.mul(x.index, number(3)))]
-                )
-                builder.store(
-                    builder.extract_element(words, _I32(row)), builder.bitcast(at, _I32.as_pointer()), align=1
-                )
+        arrays = [context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 2, 4)]
+        # A loop of a few taps costs more than its sums, so the usual counts get unrolled copies.
+        other, done = builder.append_basic_block(), builder.append_basic_block()
+        switch = builder.switch(args[3], other)
+        for count in (*UNROLLED_TAPS, None):
+            builder.position_at_end(block := builder.append_basic_block() if count else other)
+            if count:
+                switch.add_case(cgutils.intp_t(count), block)
+            _emit_blend(builder, arrays, cgutils.intp_t(count) if count else args[3], args[5])
+            builder.branch(done)
+        builder.position_at_end(done)
 
     return types.void(rows, starts, weights, types.intp, out, types.intp), generate
 

@@ -79,7 +79,7 @@ def _rows(chosen: torch.Tensor) -> torch.Tensor | slice:
 
 def _mean_grey(images: torch.Tensor) -> torch.Tensor:
     means = images.permute(0, 2, 3, 1).sum(1, dtype=torch.int32).sum(1) / (images.shape[2] * images.shape[3])
-    return sum(weight * channel for weight, channel in zip(GREY, means.unbind(1), strict=True)) - 0.5  # grey is floored
+    return GREY[0] * means[:, 0] + GREY[1] * means[:, 1] + GREY[2] * means[:, 2] - 0.5  # grey is floored
 
 
 def _blur(images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:

@@ -69,7 +69,7 @@ def recognise_resnet(weights: Weights, source: object) -> str:
 
 def from_timm(name: str) -> tuple[str, Weights]:
     """The architecture and the published weights. timm's plain ResNets are torchvision's, key for key."""
-    model: Any = timm_model(name, pretrained=True)
+    model = timm_model(name, pretrained=True)
     config = model.pretrained_cfg
     plain = config["architecture"] in RESNETS and (tuple(config["mean"]), tuple(config["std"])) == (MEAN, STD)
     return config["architecture"] if plain else f"{TIMM}{config['architecture']}.{config['tag']}", model.state_dict()

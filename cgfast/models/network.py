@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import torch
 from torch import nn
@@ -72,7 +73,7 @@ class Network(nn.Module):
     def absorb_standardisation(self, mean: torch.Tensor, std: torch.Tensor) -> None:
         """Turn a head that was fitted to (features - mean) / std into one for the features themselves."""
         self.fc.weight /= std
-        self.fc.bias -= self.fc.weight @ mean
+        self.fc.bias.sub_(self.fc.weight @ mean)
 
 
 @cache
@@ -100,7 +101,7 @@ def _backbone(architecture: str) -> tuple[nn.Module, int, Sequence[float], Seque
     return resnet, width, MEAN, STD
 
 
-def timm_model(architecture: str, pretrained: bool) -> nn.Module:
+def timm_model(architecture: str, pretrained: bool) -> Any:
     import timm
 
     name = architecture.removeprefix(TIMM)

@@ -72,7 +72,8 @@ class Cells:
         divisions = self._divide(
             study.datasets[cell.dataset], protocol.pop("folds", None), protocol.pop("split", None), cell.seed
         )
-        config = Config(**{"stage": "finetune"} | study.defaults | protocol | method["train"], seed=cell.seed)
+        settings: Table = {"stage": "finetune"} | study.defaults | protocol | method["train"]
+        config = Config(**settings, seed=cell.seed)
         check_choice("stage", config.stage, ("linear", "finetune"))
         pretraining = self._plan_pretraining(method["pretrain"], cell.seed) if "pretrain" in method else None
         if pretraining:
@@ -112,7 +113,7 @@ class Cells:
         return [(train, validation, whole(test.data.matching(processing)))]
 
     def _plan_pretraining(self, settings: Table, seed: int) -> Run:
-        given = {"data": self._study.locate(settings["data"]), "init": self._init(settings.get("init", SCRATCH))}
+        given: Table = {"data": self._study.locate(settings["data"]), "init": self._init(settings.get("init", SCRATCH))}
         config = Config(**self._study.defaults | settings | given, seed=seed)
         start, photos = self._start(config.init, config.model), self._data(settings["data"], "train")
         name = _folder_name(f"{config.method} {seed}", config.fixed(), photos.identity(), start.identity())

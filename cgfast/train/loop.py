@@ -134,7 +134,8 @@ class Loop:
                     break
                 for inputs, targets in objective.validation_samples(batch, dtype) if len(batch.seeds) else ():
                     with autocast(self._ranks.device, dtype):
-                        tally.add(*objective(inputs, targets), targets)
+                        loss, correct = objective(inputs, targets)
+                    tally.add(loss, correct, targets)
         objective.train()
         results = tally.collect("val_")
         return (

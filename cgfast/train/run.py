@@ -144,7 +144,7 @@ class Run:
 
     def _whiten(self, objective: Objective) -> None:
         size, crop, seed = self.recipe.size, self.recipe.crop, self.config.seed
-        same_on_all_ranks = {"subset": self.train.indices, "world_size": 1}
+        same_on_all_ranks: dict[str, Any] = {"subset": self.train.indices, "world_size": 1}
         (batch,) = Loader(
             self.train.data, WHITENING_CROPS, size, crop, "cpu", seed, cache=False, **same_on_all_ranks
         ).steps(0, 1)

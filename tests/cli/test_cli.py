@@ -10,7 +10,7 @@ LAYERS = {"data": set(), "loading": {"data"}, "manipulations": set(), "models": 
 LAYERS["baselines"] = {"data", "loading", "models", "runs"}
 LAYERS["evaluation"] = set(LAYERS)
 LAYERS["train"] = set(LAYERS)
-LAYERS |= dict.fromkeys(("study", "bench", "demo"), set(LAYERS))
+LAYERS |= {name: set(LAYERS) for name in ("study", "bench", "demo")}
 
 
 def test_imports_follow_the_layers():
@@ -32,10 +32,10 @@ import sys
 from cgfast.cli import build_parser, main
 build_parser().format_help()
 assert "numpy" not in sys.modules
-assert main(["convert", {str(toy / "test")!r}, {str(tmp_path / "x")!r}]) == main(["inspect", {str(tmp_path / "x")!r}]) == 0
+assert main(["convert", {str(toy / "test")!r}, "x"]) == main(["inspect", "x"]) == 0
 assert not {{"torch", "numba"}} & sys.modules.keys()
 """
-    finish(python("-c", script))
+    finish(python("-c", script, cwd=tmp_path))
 
 
 @pytest.mark.parametrize(

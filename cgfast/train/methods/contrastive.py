@@ -125,7 +125,7 @@ class MoCo(_TwoViews):
     @torch.no_grad()
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         queries, views = super().samples(batch, dtype)[0].unbind(1)
-        student = [*self.network.parameters(), *self.projector.parameters()]
+        student: list[torch.Tensor] = [*self.network.parameters(), *self.projector.parameters()]
         torch._foreach_lerp_(list(self.teacher.parameters()), student, 1 - self.momentum)
 
         # Keys pass BatchNorm in shuffled groups, so that a query cannot find its key by their batch's statistics.

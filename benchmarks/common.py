@@ -1,0 +1,53 @@
+"""What the suites share: their flags, running a command, and saving results."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from cgfast.bench.timing import Settings, machine
+from cgfast.files import write_json
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def main(suite: Callable[[Settings, argparse.Namespace, Path], dict[str, Any]]) -> None:
+    """Run a suite in a scratch folder and print its results as JSON."""
+    module = sys.modules[suite.__module__]
+    parser = argparse.ArgumentParser(description=module.__doc__)
+    parser.add_argument("--data", type=Path, help="a folder of photos")
+    parser.add_argument("--labelled", type=Path, help="a folder of the classes cg and photo, with a manifest.csv")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each contender, or seeds")
+    parser.add_argument("--save", action="store_true", help="also replace the suite's file in benchmarks/results")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        results = {"machine": machine()} | suite(
+            Settings(args.data, args.device, rounds=args.rounds), args, Path(folder)
+        )
+    if args.save:
+        write_json(RESULTS / f"{Path(module.__file__).stem}.json", results)
+    print(json.dumps(results))
+
+
+def python(*words: object) -> dict[str, Any]:
+    """Run Python in a new process; its output, seconds and peak resident memory."""
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
+        out = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = status
+    if status:
+        raise SystemExit(f"failed: {words}")
+    return {"out": out, "seconds": round(time.perf_counter() - start, 2), "peak_mb": usage.ru_maxrss // 1024}
+
+
+def cgfast(*words: object) -> dict[str, Any]:
+    return python("-m", "cgfast", *words)

@@ -1,0 +1,79 @@
+"""The pretext task as a plain PyTorch script: ImageFolder, Pillow in DataLoader workers, torchvision's ResNet-50.
+
+Prints its images a second. Arguments: FOLDER DEVICE BATCH_SIZE STEPS fp32|tuned
+"""
+
+import os
+import random
+import sys
+import time
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from torchvision import transforms
+from torchvision.transforms import functional
+
+CROP = transforms.Compose([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()])
+FINISH = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))])
+WARM_UP = 3
+
+
+def blur(image: Image.Image) -> Image.Image:
+    taps = np.exp(-0.5 * (np.arange(-1, 2) / random.uniform(0.1, 5)) ** 2)
+    return image.filter(ImageFilter.Kernel((3, 3), np.outer(taps, taps).ravel().tolist()))
+
+
+def noise(image: Image.Image) -> Image.Image:
+    return Image.fromarray((torch.randn(224, 224, 3).numpy() * 20 + image).clip(0, 255).astype(np.uint8))
+
+
+MANIPULATIONS = (
+    lambda x: x,
+    lambda x: functional.adjust_hue(functional.adjust_saturation(x, random.uniform(0, 2)), random.uniform(-0.5, 0.5)),
+    lambda x: x.point((np.random.uniform(0, 2, (3, 1)) * np.arange(256)).clip(0, 255).astype(int).ravel().tolist()),
+    blur,
+    noise,
+    lambda x: ImageEnhance.Sharpness(x).enhance(random.uniform(1, 4)),
+    ImageOps.equalize,
+    lambda x: ImageOps.posterize(x, random.randint(2, 7)),
+    lambda x: functional.adjust_gamma(x, random.uniform(0, 2)),
+)
+
+
+def sample(image: Image.Image) -> tuple[torch.Tensor, int]:
+    label = random.randrange(9)
+    return FINISH(MANIPULATIONS[label](CROP(image))), label
+
+
+def rate(folder: str, device: torch.device, batch_size: int, steps: int, tuned: bool) -> float:
+    torch.backends.cudnn.benchmark = True
+    dataset = torchvision.datasets.ImageFolder(folder, sample)
+    order = random.choices(range(len(dataset)), k=batch_size * 10 * (WARM_UP + steps))
+    workers = len(os.sched_getaffinity(0))
+    loader = torch.utils.data.DataLoader(
+        dataset, batch_size, sampler=order, num_workers=workers, pin_memory=device.type == "cuda"
+    )
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = torchvision.models.resnet50(num_classes=9).to(device, memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=1e-4)
+    for step, ((images, labels), _) in enumerate(loader, 1):
+        with torch.autocast(device.type, torch.bfloat16, tuned):
+            logits = model(images.to(device, memory_format=layout, non_blocking=True))
+            loss = torch.nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step == WARM_UP:
+            loss.item()
+            start = time.perf_counter()
+        if step == WARM_UP + steps:
+            break
+    loss.item()
+    return steps * batch_size / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    folder, device, batch_size, steps, mode = sys.argv[1:]
+    print(rate(folder, torch.device(device), int(batch_size), int(steps), mode == "tuned"))

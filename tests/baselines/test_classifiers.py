@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from xgboost import XGBClassifier
+
+from cgfast import Detector
+from cgfast.baselines import svm
+from cgfast.baselines.classifiers import CLASSIFIERS, fit
+from cgfast.normalization import normalize
+
+
+def problem(classes):
+    return make_classification(180, 12, n_informative=6, n_classes=classes, flip_y=0.05, random_state=0)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_saved_arrays_predict_what_the_library_does(name, classes):
+    x, y = problem(classes)
+    fitted = fit(name, x[:90], y[:90], np.arange(90), seed=0)
+    cost, gamma = (fitted.state.get(key, np.ones(1)).item() for key in ("cost", "gamma"))
+    model = {
+        "softmax": LogisticRegression(),
+        "knn": KNeighborsClassifier(1),
+        "xgboost": XGBClassifier(learning_rate=0.1, max_depth=3, n_estimators=100),
+        "linear-svm": SVC(C=cost, kernel="linear", break_ties=True),
+        "rbf-svm": SVC(C=cost, gamma=gamma or 1, break_ties=True),
+    }[name]
+    scaled, found = StandardScaler().fit(x[:90]).transform(x), fitted.probabilities(x[90:])
+    assert np.array_equal(found.argmax(1), model.fit(scaled[:90], y[:90]).predict(scaled[90:]))
+    if name in ("softmax", "xgboost"):
+        assert np.allclose(found, model.predict_proba(scaled[90:]), atol=1e-5)
+
+
+def test_the_grid_is_gridsearchcvs():
+    x, y = problem(2)
+    folds, gammas = np.arange(180) % 3, svm.GAMMAS[5:11]
+    search = GridSearchCV(SVC(), {"C": svm.COSTS, "gamma": gammas}, cv=PredefinedSplit(folds)).fit(x, y)
+    found = svm.grid_search(svm.pairwise(x, x, linear=False), y, folds, gammas)
+    assert np.abs(found.ravel() - search.cv_results_["mean_test_score"]).max() < 0.012  # two samples
+
+
+def test_deep_features_are_torchvisions(cli, toy, tmp_path):
+    model = torchvision.models.resnet18().eval()
+    torch.save(model.state_dict(), tmp_path / "w.pth")
+    cli("features", "deep", toy / "test.beton", "--init", tmp_path / "w.pth", "--size", 32, "--out", tmp_path / "f.npz")
+    saved, model.fc = np.load(tmp_path / "f.npz"), torch.nn.Identity()
+    images = np.stack(
+        [Image.open(toy / "test" / path).resize((32, 32), Image.Resampling.BILINEAR) for path in saved["paths"]]
+    )
+    expected = model(normalize(torch.from_numpy(images).permute(0, 3, 1, 2))).detach().numpy()
+    assert np.linalg.norm(saved["features"] - expected) < 0.02 * np.linalg.norm(expected)
+    assert saved["labels"].tolist() == [0] * 8 + [1] * 8
+
+
+def test_the_texture_baseline_gives_its_table_and_a_detector(cli, toy, tmp_path):
+    (results,) = cli(
+        "baseline", "texture", toy / "train.beton", "--out", tmp_path / "run", "--classifier", "linear-svm", "--json"
+    ).objects
+    assert len({(row["features"], row["protocol"]) for row in results["rows"]}) == 21
+    assert [row["samples"] for row in results["rows"] if row["features"] == "colour"] == [16, 10, 6]
+    assert cli("evaluate", tmp_path / "run", "--data", toy / "test", "--json").objects[0]["accuracy"] > 0.9
+    cli("evaluate", tmp_path / "run", "--data", toy / "train", fails="training set")
+    cli("baseline", "texture", toy / "train.beton", "--out", tmp_path / "run", fails="--overwrite")
+
+
+def test_the_deep_baseline_gives_its_table_figures_and_a_detector(cli, toy, tmp_path, detector_run):
+    flags = "--init", detector_run, "--size", 32, "--folds", 2, "--out", tmp_path / "run", "--json"
+    (results,) = cli("baseline", "deep", toy / "val.beton", *flags).objects
+    assert [row["classifier"] for row in results["rows"]] == list(CLASSIFIERS)
+    assert all(row["samples"] == 40 and row["accuracy"] > 0.9 for row in results["rows"])
+    assert sorted(each.name for each in (tmp_path / "run").iterdir()) == [
+        "figures.png",
+        "model.safetensors",
+        "results.json",
+        "seen.npz",
+    ]
+    assert [each.label for each in Detector.load(tmp_path / "run").predict(toy / "test")] == ["cg"] * 8 + ["photo"] * 8

@@ -1,0 +1,202 @@
+import math
+from itertools import product
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from cgfast import Batch
+from cgfast.models.enet import srm_filters
+from cgfast.models.network import Network
+from cgfast.normalization import normalize
+from cgfast.runs.config import METHODS, Config
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.metrics import read_metrics
+from cgfast.train.methods.contrastive import MoCo, info_nce, nt_xent, redundancy
+from cgfast.train.methods.puzzles import Jigsaw, RotNet, far_apart_permutations
+from cgfast.train.optimizers import make_optimizers
+from cgfast.train.recipes import choose_recipe
+from tests.helpers import SMALL, finish, python
+
+PAIRS = torch.randn(6, 2, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+
+
+def batch_of(images):
+    return Batch(images, *[torch.arange(len(images))] * 3)
+
+
+def weights(run):
+    return safetensors.torch.load_file(run / "model.safetensors")
+
+
+def test_simclrs_loss_term_by_term():
+    def likeness(a, b):
+        return math.exp(torch.cosine_similarity(PAIRS[a], PAIRS[b], 0) / 0.1)
+
+    views = list(product(range(6), range(2)))
+    terms = [-math.log(likeness(a, (a[0], 1 - a[1])) / sum(likeness(a, b) for b in views if b != a)) for a in views]
+    assert nt_xent(PAIRS, PAIRS, 0)[0].item() == pytest.approx(np.mean(terms))
+    assert nt_xent(PAIRS[2:4], PAIRS, 2)[0].item() == pytest.approx(np.mean(terms[4:8]))
+
+
+def test_mocos_loss_on_worked_values():
+    loss, matched = info_nce(torch.tensor([[3.0, 0]]), torch.tensor([[1.0, 0]]), torch.tensor([[0, 1.0], [-1, 0]]))
+    assert loss.item() == pytest.approx(math.log(1 + math.exp(-5) + math.exp(-10)), rel=1e-4) and matched.all()
+
+
+def test_barlows_loss_from_the_whole_correlation_matrix():
+    matrix = np.corrcoef(PAIRS[:, 0].T, PAIRS[:, 1].T)[:5, 5:]
+    expected = np.where(np.eye(5), (1 - matrix) ** 2, 0.0051 * matrix**2).sum()
+    assert redundancy(PAIRS)[0].item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_mocos_teacher_follows_slowly_and_its_queue_holds_earlier_keys():
+    moco = MoCo(Network("resnet18", 1), images=20, width=16)
+    batch = batch_of(torch.randint(0, 256, (16, 3, 32, 32), dtype=torch.uint8))
+    before = moco.teacher[1][0].bias.clone()
+    moco.projector[0].bias.data += 1
+    first, second = (moco.samples(batch, torch.float32)[1] for _ in range(2))
+    assert torch.allclose(moco.teacher[1][0].bias, before + 1 - 0.999**2, atol=1e-6)
+    assert torch.equal(moco.negatives[:8], first) and torch.equal(moco.queue[:16], torch.cat([second, first]))
+    assert moco.teacher[0].backbone.bn1.num_batches_tracked == 4  # two shuffled groups a step
+
+
+def test_rotnet_turns_each_image_by_its_label():
+    images = torch.randint(0, 256, (32, 3, 8, 8), dtype=torch.uint8)
+    inputs, labels = RotNet(Network("resnet18", 4)).samples(batch_of(images), torch.float32)
+    assert set(labels.tolist()) == {0, 1, 2, 3}
+    assert torch.equal(
+        inputs, normalize(torch.stack([x.rot90(n, (1, 2)) for x, n in zip(images, labels.tolist(), strict=True)]))
+    )
+
+
+def test_jigsaw_deals_the_cells_by_its_label():
+    orders = far_apart_permutations(2000)
+    assert (np.sort(orders, 1) == np.arange(9)).all() and np.sort((orders[:, None] != orders).sum(2), 1)[
+        :, 1
+    ].min() >= 4
+    cells = (25 * torch.arange(9, dtype=torch.uint8)).view(3, 3).repeat_interleave(85, 0).repeat_interleave(85, 1)
+    inputs, labels = Jigsaw(Network("resnet18", 1), 8).samples(batch_of(cells.expand(6, 3, -1, -1)), torch.float32)
+    expected = normalize(torch.from_numpy(25 * orders[labels]).view(54, 1, 1, 1).expand(-1, 3, 64, 64))
+    assert inputs.shape == (6, 9, 3, 64, 64) and torch.allclose(inputs.flatten(0, 1), expected, atol=0.02)
+
+
+def test_lars_on_worked_values():
+    layer = nn.Linear(2, 1)
+    layer.weight.data, layer.weight.grad = torch.tensor([[3.0, 4]]), torch.tensor([[0, 2.0]])
+    layer.bias.data, layer.bias.grad = torch.ones(1), torch.ones(1)
+    recipe = choose_recipe(Config(method="simclr", learning_rate=0.5, weight_decay=1.0), 1000, 1)
+    make_optimizers(layer, recipe, torch.float32)[0].step()
+    step = 0.5 * 0.001 * 5 / math.hypot(3, 6)
+    assert layer.weight[0].tolist() == pytest.approx([3 - 3 * step, 4 - 6 * step]) and layer.bias.item() == 0.5
+
+
+def test_enet_has_thirty_high_pass_filters_and_the_stated_layers():
+    filters = srm_filters()
+    assert len(filters.unique(dim=0)) == 30 and filters.sum((1, 2)).abs().max() < 1e-6
+    with torch.device("meta"):
+        network = Network("enet", 2)
+        assert network(torch.empty(2, 3, 233, 233)).shape == (2, 2)
+    convolutions = [tuple(layer.weight.shape[:3]) for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+    branch = [(64, 64, 3)] * 2
+    assert convolutions == [
+        (30, 3, 5),
+        (64, 30, 3),
+        *branch,
+        (64, 90, 3),
+        *branch,
+        (64, 128, 7),
+        (48, 64, 5),
+        (64, 48, 3),
+    ]
+
+
+def command(toy, out, *more):
+    return "train", *more, "--data", toy / "train.beton", "--out", out
+
+
+PRETEXT = *SMALL, "--batch-size", 16, "--epochs", 3, "--head-width", 32
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(("pretext", "--method", method, *PRETEXT) for method in METHODS[1:]),
+        ("finetune", "--recipe", "rezende-two-stage", *SMALL, "--epochs", 4),
+        pytest.param(
+            ("finetune", "--model", "enet", "--batch-size", 2, "--fraction", 0.1, "--epochs", 2), marks=pytest.mark.full
+        ),
+    ],
+    ids=lambda words: words[2],
+)
+def test_every_method_resumes_exactly(cli, toy, tmp_path, words):
+    cli(*command(toy, tmp_path / "whole", *words))
+    cli(*command(toy, tmp_path / "parts", *words, "--max-steps", 1))
+    paused = weights(tmp_path / "parts")
+    cli(*command(toy, tmp_path / "parts", *words))
+    whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
+    assert all(torch.equal(whole[key], parts[key]) for key in whole)
+    assert not torch.equal(
+        *(next(iter(each[key] for key in sorted(each) if each[key].ndim == 4)) for each in (paused, whole))
+    )
+    refused = words[2] in ("rotnet", "jigsaw", "simclr", "moco", "barlow")
+    cli(
+        "predict",
+        tmp_path / "whole",
+        toy / "test/cg/00.jpg",
+        "--scoring",
+        "center",
+        fails="only a backbone" if refused else None,
+    )
+
+
+def test_rezendes_first_stage_trains_only_the_head(cli, toy, tmp_path, detector_run):
+    cli(
+        *command(
+            toy,
+            tmp_path / "run",
+            "finetune",
+            "--recipe",
+            "rezende-two-stage",
+            "--init",
+            detector_run,
+            *SMALL,
+            "--max-steps",
+            2,
+        )
+    )
+    before, after = weights(detector_run), weights(tmp_path / "run")
+    assert all(torch.equal(before[key], after[key]) == (not key.startswith("fc.")) for key in before)
+
+
+@pytest.mark.full
+def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
+    def words(method, name):
+        return [
+            str(word)
+            for word in command(
+                toy,
+                tmp_path / f"{method}{name}",
+                "pretext",
+                "--method",
+                method,
+                *PRETEXT,
+                "--sync-bn",
+                "--max-steps",
+                1,
+            )
+        ]
+
+    for method in METHODS[1:]:
+        finish(
+            python(
+                "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m", "cgfast", *words(method, 2)
+            )
+        )
+        cli(*words(method, 1))
+        one, two = (weights(tmp_path / f"{method}{ranks}") for ranks in (1, 2))
+        assert all(torch.allclose(one[key], two[key], atol=5e-4) for key in one), method
+        (alone,), (together,) = (read_metrics(RunFolder(tmp_path / f"{method}{ranks}")) for ranks in (1, 2))
+        assert together["loss"] == pytest.approx(alone["loss"], rel=1e-3), method
