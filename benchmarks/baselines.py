@@ -26,7 +26,7 @@ from cgfast.machine import ordered_map
 
 def with_libraries(image: Image.Image) -> np.ndarray:
     """Only the one direction that is needed: mahotas.features.haralick would compute four."""
-    grey, means = np.asarray(image.convert("L")), np.asarray(image).reshape(4, 64, 2, 128, 3).mean((1, 3))
+    grey, means = np.array(image.convert("L")), np.asarray(image).reshape(4, 64, 2, 128, 3).mean((1, 3))
     counts = graycomatrix(grey, [1], [0], symmetric=True)[..., 0, 0]
     haralick = mahotas.features.texture.haralick_features([counts], compute_14th_feature=True)[0]
     patterns = np.bincount(local_binary_pattern(grey, 16, 1, "nri_uniform").astype(int).ravel(), minlength=243)

@@ -70,7 +70,7 @@ def memory_mb(tiled: Path) -> dict[int, int]:
 
 
 def gil_share(tiled: Path, folder: Path) -> float:
-    """An upper bound: the whole time a sample when there is next to nothing to decode or resize, over the usual time."""
+    """An upper bound: the time a sample with next to nothing to decode or resize, over the usual time."""
     (folder / "tiny").mkdir()
     for number in range(512):
         Image.fromarray(np.full((8, 8, 3), number % 256, np.uint8)).save(folder / f"tiny/{number}.jpg")

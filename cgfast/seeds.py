@@ -25,6 +25,7 @@ class Stream(IntEnum):
     SPLIT = 98
     FRACTION = 99
     BLOCKS = 100
+    VERSION = 104
     AUGMENT = 112
     EXTRA_CROPS = 1 << 10
     EACH_CLASS = 1 << 20

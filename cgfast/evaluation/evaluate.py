@@ -91,7 +91,8 @@ def _overlap(detector: Detector, data: Dataset, indices: np.ndarray, allowed: bo
     ):
         if len(found) and not allowed:
             raise CgfastError(
-                f"{len(found):,} of the {len(indices):,} test images {what} ({some((data.paths[i] for i in found), 3)}), "
+                f"{len(found):,} of the {len(indices):,} test images {what} "
+                f"({some((data.paths[i] for i in found), 3)}), "
                 "so the score would flatter. Test on others (cgfast convert --split), or add --allow-seen"
             )
     calibrated = found_in(data.records[indices], seen["validation_digests"]).sum()

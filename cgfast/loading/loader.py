@@ -14,6 +14,7 @@ from cgfast.loading.jobs import Backend, Job
 from cgfast.loading.order import epoch_order, share
 from cgfast.loading.pixels import AUTO_SHARE, PixelCache, ReadAhead
 from cgfast.loading.transfer import resolve_device, upload
+from cgfast.loading.versions import Versions
 from cgfast.machine import cores, memory_bytes
 from cgfast.seeds import Stream, derive
 
@@ -52,6 +53,7 @@ class Loader:
         subset: Sequence[int] | np.ndarray | None = None,
         balanced: bool = False,
         crops: int = 1,
+        degrade: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         backend: str = "cgfast",
@@ -86,6 +88,7 @@ class Loader:
         if not self._steps:
             raise CgfastError(f"a batch of {batch_size:,} needs more than the {len(self.samples):,} images there are")
         self._start = 0, 0
+        self._versions = Versions(self.dataset, seed) if degrade else None
         self._backend = self._make_backend(backend, cache)
 
     @classmethod
@@ -98,7 +101,9 @@ class Loader:
         )
 
     def _make_backend(self, name: str, cache: bool | int | str) -> Backend:
-        data = self.dataset
+        data, rows = (
+            (self._versions, self._versions.rows_of(self.samples)) if self._versions else (self.dataset, self.samples)
+        )
         most_crops = -(-self.batch_size // self.world_size) * self.crops
         if name != "cgfast" and self.crop == "native" and min(data.widths.min(), data.heights.min()) < self.size:
             raise CgfastError(
@@ -109,19 +114,21 @@ class Loader:
 
             return Dali(data, most_crops, self.device, self.threads)
         if name == "ffcv":
+            if self._versions:
+                raise CgfastError("FFCV cannot degrade images; use another loader, or --no-degrade")
             from cgfast.loading.ffcv import Ffcv
 
             return Ffcv(data, self.crop, most_crops, self.threads)
         if cache == "device":
             from cgfast.loading.resident import Resident
 
-            return Resident(data, self.samples, self.device, self.threads)
+            return Resident(data, rows, self.device, self.threads)
         from cgfast.loading.threaded import Threaded
 
         if isinstance(cache, str):
             check_choice("cache", cache, ("auto", "device", False, "a number of bytes"))
         budget_bytes = int(AUTO_SHARE * memory_bytes() if cache is True or cache == "auto" else cache or 0)
-        pixels, read_ahead = PixelCache(data, self.samples, budget_bytes), ReadAhead(data, self.shuffle == "blocks")
+        pixels, read_ahead = PixelCache(data, rows, budget_bytes), ReadAhead(data, self.shuffle == "blocks")
         return Threaded(data, pixels, read_ahead, self.crops, self.threads, pin=self.device.type == "cuda")
 
     def __len__(self) -> int:
@@ -143,16 +150,19 @@ class Loader:
         """The batches of steps counted from the first epoch, with no pause between epochs; `size(step)` may vary."""
         with closing(self._backend.run(self._jobs(start, stop, size))) as done:
             for job, images in done:
-                numbers = torch.from_numpy(np.stack([self.dataset.labels[job.indices], job.indices, job.seeds]))
+                indices = job.indices % len(self.dataset)
+                numbers = torch.from_numpy(np.stack([self.dataset.labels[indices], indices, job.seeds]))
                 yield Batch(upload(images, self.device).permute(0, 3, 1, 2), *upload(numbers, self.device))
 
     def _jobs(self, start: int, stop: int, size_at: Callable[[int], int] | None) -> Iterator[Job]:
-        data = self.dataset
+        data = self._versions or self.dataset
         for step in range(start, stop):
             epoch, place = divmod(step, len(self))
             if step == start or not place:
-                order = epoch_order(data, self.samples, self.seed, epoch, self.shuffle, self.balanced)
+                order = epoch_order(self.dataset, self.samples, self.seed, epoch, self.shuffle, self.balanced)
             indices, seeds = (part[place * self.batch_size :][: self.batch_size] for part in order)
+            if self._versions:
+                indices = self._versions.choose(indices, seeds)
             own = share(len(indices), self.rank, self.world_size)
             indices, seeds = indices[own].repeat(self.crops), seeds[own]
             if self.crops > 1:

@@ -69,6 +69,8 @@ class Config:
     start_size: int | None = setting(None, "crops start this small and grow to --size", within=(8, 4000))
     crops: int | None = setting(None, "crops from each decoded image", within=(1, 1024))
     balanced: bool | None = setting(None, "draw the classes equally often")
+    degrade: bool | None = setting(None, "train on resized and recompressed versions of the images too")
+    freeze_early: bool | None = setting(None, "keep a pretrained ResNet's weights up to layer2 as they are")
     sync_bn: bool = setting(False, "BatchNorm over the whole batch, not each rank's part")
     block_shuffle: bool = setting(False, "shuffle 2 GB at a time, for data larger than memory")
 

@@ -27,6 +27,8 @@ class Recipe:
     crop: str = "resized"
     crops: int = 1
     balanced: bool = False
+    degrade: bool = False
+    freeze_early: bool = False
     scoring: str = "center"
     drops: tuple[float, ...] = (30 / 105, 60 / 105, 90 / 105, 100 / 105)
     """The shares of a "steps" schedule at which the rate is divided by 10."""
@@ -91,11 +93,14 @@ def fast(images: int) -> dict[tuple[str, str], Recipe]:
     """Ours; docs/results.md has the experiments behind them."""
     # Small sets gain from more and smaller steps; large ones need batches that fill a GPU.
     batch_size = 32 if images < 8_000 else 128 if images < 64_000 else 256
-    finetune = Recipe(6, "adamw", 1e-3, 0.05, "cycle", batch_size, balanced=True, scoring="tiled")
+    base = Recipe(7, "adamw", 1e-3, 0.05, "cycle", batch_size)
+    epochs = min(max(6, 2000 // images), 60)
     return {
-        ("fast", "manipulations"): Recipe(7, "muon", 2e-3, 0.05, "cycle", batch_size, initialisation="whitened"),
-        ("fast", "finetune"): finetune,
-        ("fast", "linear"): replace(finetune, epochs=1, scoring="center"),  # fitted in one go: see probe.py
+        ("fast", "manipulations"): replace(base, optimizer="muon", learning_rate=2e-3, initialisation="whitened"),
+        ("fast", "finetune"): replace(
+            base, epochs=epochs, balanced=True, degrade=True, freeze_early=True, scoring="tiled"
+        ),
+        ("fast", "linear"): replace(base, epochs=1),  # fitted in one go: see probe.py
     }
 
 

@@ -129,6 +129,7 @@ class Run:
             subset=self.train.indices,
             balanced=recipe.balanced,
             crops=recipe.crops * recipe.views,
+            degrade=recipe.degrade,
             backend=config.loader,
         )
 

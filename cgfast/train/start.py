@@ -8,12 +8,14 @@ import numpy as np
 from torch import nn
 
 from cgfast.data.catalog import checksum
-from cgfast.models.network import ENET, TIMM, Network, Weights
+from cgfast.models.network import ENET, RESNETS, TIMM, Network, Weights
 from cgfast.runs.config import Config
 from cgfast.runs.folder import RunFolder, load_arrays
 from cgfast.runs.model_file import SCRATCH, model_path, read_card, starting_point
 from cgfast.train.probe import Features
 from cgfast.train.recipes import Recipe, name_of
+
+EARLY_LAYERS = ("conv1", "bn1", "layer1", "layer2")
 
 
 def seen_by(init: str | None) -> dict[str, np.ndarray]:
@@ -56,4 +58,6 @@ class Start:
                     nn.init.zeros_(layer.bias)
         if self.weights is not None:
             network.load_backbone(self.weights, self.init)
+            for name in EARLY_LAYERS if recipe.freeze_early and self.architecture in RESNETS else ():
+                network.backbone.get_submodule(name).requires_grad_(False)
         return network

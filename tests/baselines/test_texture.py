@@ -17,7 +17,7 @@ EXACT_TIES = platform.machine() == "x86_64"
 
 def check(pixels):
     image = Image.fromarray(pixels).resize((256, 256), Image.Resampling.BICUBIC)
-    rgb, grey, found = np.asarray(image), np.asarray(image.convert("L")), texture_features(resize(pixels))
+    rgb, grey, found = np.asarray(image), np.array(image.convert("L")), texture_features(resize(pixels))
     assert found.shape == (305,) and np.isfinite(found).all()
     means = [block.mean((0, 1)) for band in np.vsplit(rgb, 4) for block in np.hsplit(band, 2)]
     assert np.allclose(found[:48], np.concatenate([[*mean, *(100 * mean / (mean.sum() or 1))] for mean in means]))

@@ -102,6 +102,15 @@ def test_subsets_balance_and_several_crops(data):
     assert len(batch.images.unique(dim=0)) == 96 and same(batch, epoch(data, crops=3))
 
 
+def test_degrading_resizes_and_recompresses_two_samples_in_three(data):
+    plain, degraded = (epoch(data, crop="whole", degrade=flag, cache=False) for flag in (False, True))
+    errors = (plain.images.float() - degraded.images).abs().mean((1, 2, 3))
+    assert same(plain[1:], degraded[1:]) and 14 < (errors > 0).sum() < 29 and errors.max() < 15
+    loader = Loader(data, 32, 24, "native", degrade=True)
+    first, _ = list(loader.steps(0, 4)), list(loader.steps(4, 12))
+    assert all(same(a, b) for a, b in zip(first, loader.steps(0, 4), strict=True))  # now from the cache
+
+
 def test_several_files_are_one_set_with_classes_matched_by_name(data, toy, tmp_path):
     shutil.copytree(toy / "test/photo", tmp_path / "more/photo")
     batch = epoch([tmp_path / "more", data], crop="center")

@@ -98,7 +98,7 @@ def test_enet_has_thirty_high_pass_filters_and_the_stated_layers():
     assert len(filters.unique(dim=0)) == 30 and filters.sum((1, 2)).abs().max() < 1e-6
     with torch.device("meta"):
         network = Network("enet", 2)
-        assert network(torch.empty(2, 3, 233, 233)).shape == (2, 2)
+        assert network.features(torch.empty(2, 3, 233, 233)).shape == (2, 4096)
     convolutions = [tuple(layer.weight.shape[:3]) for layer in network.modules() if isinstance(layer, nn.Conv2d)]
     branch = [(64, 64, 3)] * 2
     assert convolutions == [
