@@ -1,0 +1,56 @@
+"""Draw the manual's charts from benchmarks/results: python -m benchmarks.chart"""
+
+import json
+
+from matplotlib import rcParams
+from matplotlib.figure import Figure
+
+from benchmarks.common import RESULTS
+
+DOCS = RESULTS.parents[1] / "docs"
+OURS, THEIRS = "#1f6fb5", "#a8a8a8"
+
+
+def load(suite: str) -> dict:
+    return json.loads((RESULTS / f"{suite}.json").read_text())
+
+
+def speed() -> Figure:
+    loader = load("loader")["cases"]
+    panels = {
+        "JPEGs, resized crop": loader[0],
+        "JPEGs, native crop": loader[1],
+        "Raw pixels, resized crop": loader[2],
+        "Nine manipulations": load("manipulations")["cases"][0],
+    }
+    figure = Figure(figsize=(9, 3.9), layout="constrained")
+    for axes, (title, case) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
+        rates = {name: rate for name, rate in case["images_per_second"].items() if "bf16" not in name}
+        names = sorted(rates, key=lambda name: rates[name]["median"])
+        medians = [rates[name]["median"] for name in names]
+        spread = [[abs(rates[name][end] - rates[name]["median"]) for name in names] for end in ("min", "max")]
+        bars = axes.barh(names, medians, xerr=spread, color=[OURS if "cgfast" in name else THEIRS for name in names])
+        axes.bar_label(bars, [f"{median:,.0f}" for median in medians], padding=3)
+        axes.set_title(title, loc="left", fontweight="bold")
+        axes.set(xticks=(), xlim=(0, 1.3 * max(medians)))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.supxlabel("Images a second at 224 px on 2 CPU cores: median and range", fontsize="medium")
+    return figure
+
+
+def recipes() -> Figure:
+    runs, figure = load("recipes")["runs"], Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for recipe, colour in (("fast", OURS), ("paper", "#666")):
+        rows = sorted((row for name, row in runs.items() if name.startswith(recipe)), key=lambda row: row["seconds"]["mean"])
+        means, deviations = ([row["held_out_accuracy"][key] for row in rows] for key in ("mean", "std"))
+        axes.errorbar([row["seconds"]["mean"] for row in rows], means, deviations, marker="o", color=colour, label=recipe)
+    axes.set(xscale="log", xlabel="seconds of training (each point is a whole schedule)", ylabel="held-out pretext accuracy")
+    axes.legend()
+    return figure
+
+
+if __name__ == "__main__":
+    rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "cgfast"})
+    for chart in (speed, recipes):
+        chart().savefig(DOCS / f"{chart.__name__}.svg", metadata={"Date": None, "Creator": None})
