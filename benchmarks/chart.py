@@ -42,10 +42,16 @@ def recipes() -> Figure:
     runs, figure = load("recipes")["runs"], Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for recipe, colour in (("fast", OURS), ("paper", "#666")):
-        rows = sorted((row for name, row in runs.items() if name.startswith(recipe)), key=lambda row: row["seconds"]["mean"])
+        rows = sorted(
+            (row for name, row in runs.items() if name.startswith(recipe)), key=lambda row: row["seconds"]["mean"]
+        )
         means, deviations = ([row["held_out_accuracy"][key] for row in rows] for key in ("mean", "std"))
-        axes.errorbar([row["seconds"]["mean"] for row in rows], means, deviations, marker="o", color=colour, label=recipe)
-    axes.set(xscale="log", xlabel="seconds of training (each point is a whole schedule)", ylabel="held-out pretext accuracy")
+        axes.errorbar(
+            [row["seconds"]["mean"] for row in rows], means, deviations, marker="o", color=colour, label=recipe
+        )
+    axes.set(
+        xscale="log", xlabel="seconds of training (each point is a whole schedule)", ylabel="held-out pretext accuracy"
+    )
     axes.legend()
     return figure
 

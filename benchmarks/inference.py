@@ -48,7 +48,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
         }
 
     cases, run = [], folder / "fast"
-    with scratch_images(args.labelled, 160) as (scratch, _):
+    with scratch_images(args.labelled, 120) as (scratch, _):
         for title, crop in (("predict", "center"), ("deep features", "whole")):
             ours = partial(rate, "-c", TIMED, run, scratch / "images", crop)
             plain = partial(

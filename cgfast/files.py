@@ -1,5 +1,6 @@
 """Writing files so that a kill or a full disk leaves the old one or the new one, never a part."""
 
+import glob
 import json
 import os
 import shutil
@@ -54,6 +55,15 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     finally:
         if partial.exists():
+            _remove(partial)
+
+
+def remove_abandoned(path: Path) -> None:
+    """Delete what killed processes left half-written under the hidden names of `path`."""
+    import psutil
+
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        if (pid := partial.name[len(path.name) + 2 : -len(".partial")]).isdigit() and not psutil.pid_exists(int(pid)):
             _remove(partial)
 
 

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -81,6 +82,27 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@lru_cache(maxsize=1)
+def _helpers(threads: int, pid: int) -> ThreadPoolExecutor:
+    """The process id is in the key because threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="cgfast-kernel")
+
+
+def spread(kernel: Callable[[int], None], count: int, threads: int) -> None:
+    """Call `kernel` on each number below `count`, here and on lasting helper threads, whichever is free."""
+    numbers = iter(range(count))
+
+    def work() -> None:
+        for number in numbers:
+            kernel(number)
+
+    helpers = [_helpers(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, count) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
 
 
 class Recycler:

@@ -2,20 +2,24 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
+
+# Controls, line separators, changes of direction, and bytes of a file name that are not UTF-8.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(value: object) -> str:
     """Spell out control characters, which could move the cursor or recolour a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+    return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(value))
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """CSV in which no cell runs as a formula: spreadsheets show a cell that starts with ' as text."""
     out = io.StringIO()
     csv.writer(out).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
-        for row in rows
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell for cell in row]
+        for row in ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     )
     return out.getvalue()
 

@@ -41,5 +41,7 @@ def test_the_examples_run(tmp_path, monkeypatch, cli):
             write(tmp_path / "study.toml", code.replace("[methods.mine]", "size = 32\nepochs = 1\n[methods.mine]"))
         for program, *words in map(shlex.split, code.splitlines() if kind == "sh" else ()):
             words += [*SMALL, "--epochs", 1] * (program == "torchrun" or words[0] == "train")
-            finish(python("-m", "torch.distributed.run", "--standalone", *words)) if program == "torchrun" else cli(*words)
+            finish(python("-m", "torch.distributed.run", "--standalone", *words)) if program == "torchrun" else cli(
+                *words
+            )
     assert (tmp_path / "runs/studies/study-results.md").exists() and list((tmp_path / "maps").iterdir())

@@ -2,7 +2,7 @@
 
     python tools/gpu_check.py [--out gpu-check.json] [--data PHOTOS] [--only NAME ...]
 
-It works from a checkout without installing cgfast. A step whose packages are missing fails and says which.
+It works from a checkout without installing cgfast. Missing packages are named first.
 """
 
 import argparse
@@ -13,11 +13,13 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 BUDGET_S = 460
+NEEDED = ("kornia", "numba", "psutil", "pytest", "safetensors", "simplejpeg", "torchvision", "triton", "xxhash")
 
 
 def steps(data: list[str]) -> dict[str, tuple[int, list[str]]]:
@@ -63,6 +65,9 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=list(steps([])), help="run just these steps")
     args = parser.parse_args()
     deadline, results = time.monotonic() + BUDGET_S, {}
+    if missing := [name for name in NEEDED if not find_spec(name)]:
+        results["packages"] = {"status": "missing", "names": missing}
+        print(f"missing: {', '.join(missing)}; the steps that need them will fail or leave things out", flush=True)
     for name, (limit_s, arguments) in steps(["--data", str(args.data.resolve())] if args.data else []).items():
         if name in (args.only or [name]):
             left_s = deadline - time.monotonic()

@@ -13,7 +13,7 @@ from cgfast.loading.views import cut_views, view_windows
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Network, Weights, check_size
 from cgfast.models.precision import choose_dtype
-from cgfast.runs.model_file import starting_point
+from cgfast.runs.model_file import imagenet, starting_point
 from cgfast.terminal import Progress
 
 TEXTURE = "texture"
@@ -70,12 +70,8 @@ class Deep:
         cls, init: str | None, model: str | None, size: int, device: torch.device, precision: str, seed: int = 0
     ) -> "Deep":
         torch.manual_seed(seed)
-        return cls(
-            *starting_point(init or (f"timm:{model.removeprefix('timm:')}" if model else IMAGENET), model),
-            size,
-            device,
-            precision,
-        )
+        start = starting_point(init, model) if init else starting_point(imagenet(model) if model else IMAGENET, None)
+        return cls(*start, size, device, precision)
 
     def views(self, pixels: np.ndarray) -> np.ndarray:
         return cut_views(

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cgfast.bench.images import scratch_images
 from cgfast.bench.peers import manipulations as peers
-from cgfast.bench.timing import Settings, Turn, race, repeatedly, report
+from cgfast.bench.timing import Settings, Turn, race, repeatedly, report, waiter
 from cgfast.loading.transfer import resolve_device
 from cgfast.manipulations.definitions import PAPER
 from cgfast.manipulations.task import PretextTask
@@ -56,9 +56,7 @@ def run(settings: Settings) -> dict[str, Any]:
     device = resolve_device(settings.device)
     images = batch_of_crops(settings).to(device)
     on_cpu = device.type == "cpu"
-    timed = partial(
-        repeatedly, seconds=settings.seconds, wait=(lambda: None) if on_cpu else torch.accelerator.synchronize
-    )
+    timed = partial(repeatedly, seconds=settings.seconds, wait=waiter(device))
     seeds = torch.arange(64 * len(images), device=device).view(64, -1).unbind()
     torch.set_num_threads(settings.cores)
 

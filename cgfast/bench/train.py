@@ -12,7 +12,7 @@ import torch
 
 from cgfast.bench.images import scratch_images
 from cgfast.bench.loader import our_stream, steady
-from cgfast.bench.timing import Settings, Turn, race, repeatedly, report
+from cgfast.bench.timing import Settings, Turn, race, repeatedly, report, waiter
 from cgfast.data.convert import Options, convert
 from cgfast.data.dataset import Dataset, MappedFile
 from cgfast.data.opening import is_converted, open_dataset
@@ -70,7 +70,7 @@ def training_stream(stepper: Stepper, images: Any) -> Generator[torch.Tensor, No
 def _measure(settings: Settings, path: Path) -> dict[str, Any]:
     device = resolve_device(settings.device)
     batch_size = settings.batch_size or (32 if device.type == "cpu" else 256)
-    wait = (lambda: None) if device.type == "cpu" else torch.accelerator.synchronize
+    wait = waiter(device)
     torch.set_num_threads(settings.cores)
     stream, stepper = our_stream(path, settings, batch_size, cache=False), pretext_stepper(settings, batch_size)
     with closing(stream()) as batches:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -26,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     from cgfast.machine import keep_freed_memory
 
     keep_freed_memory()
+    before = signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # so that partial files are removed
     try:
         code = args.run(args)
         sys.stdout.flush()
@@ -45,3 +49,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         note("cgfast: interrupted")
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -79,7 +79,7 @@ def convert(args: Args) -> None:
         classes = f"{len(written.classes):,} classes ({some(written.classes)})" if written.classes else "unlabelled"
         show(f"{written.path}: {written.images:,} images, {classes}")
         if written.skipped:
-            note(f"skipped {len(written.skipped):,} unreadable files; {written.skipped_list} has the reasons")
+            note(f"skipped {len(written.skipped):,} files; {written.skipped_list} has the reasons")
 
 
 def inspect(args: Args) -> None:

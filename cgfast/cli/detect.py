@@ -111,7 +111,7 @@ def predict(args: Args) -> int:
 
     for number, each in enumerate(detector.stream(args.paths, args.false_alarm, args.photo_class)):
         if not number and args.csv:
-            sys.stdout.write(csv_text([map(printable, ("path", "label", *detector.classes, "warning"))]))  # type: ignore[list-item]
+            sys.stdout.write(csv_text([("path", "label", *detector.classes, "warning")]))
         elif not number and not args.json:
             line(["label", *detector.classes], "path")
         if each.error:
@@ -120,8 +120,7 @@ def predict(args: Args) -> int:
         elif args.json:
             print_json({key: value for key, value in asdict(each).items() if value is not None})
         elif args.csv:
-            names = printable(each.path), printable(each.label)
-            sys.stdout.write(csv_text([(*names, *each.probabilities.values(), each.warning or "")]))
+            sys.stdout.write(csv_text([(each.path, each.label, *each.probabilities.values(), each.warning or "")]))
         else:
             line(
                 [str(each.label), *map(figure, each.probabilities.values())],

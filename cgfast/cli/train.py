@@ -32,8 +32,8 @@ def register(commands: Commands) -> None:
 
 def train(args: Args) -> None:
     """Pretrain, fit a linear probe or fine-tune; `torchrun -m cgfast.train` does it in several processes."""
-    settings = read_settings(args.config) if args.config else {}
-    settings |= {each.name: value for each in fields(Config) if (value := getattr(args, each.name)) is not None}
+    settings = {each.name: value for each in fields(Config) if (value := getattr(args, each.name)) is not None}
+    settings = read_settings(args.config, settings) if args.config else settings
     for name in ("stage", "data", "out"):
         if name not in settings:
             args.complain(f"{flag(name)} is required")

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import posixpath
-import re
 import tarfile
 import zipfile
 import zlib
@@ -15,10 +14,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from cgfast.data.decode import check_file_size
-from cgfast.data.entries import SNIFF_BYTES, Entry, is_hidden, is_image, unreadable
+from cgfast.data.entries import ARCHIVE_NAME, SNIFF_BYTES, Entry, is_hidden, is_wanted, unreadable
 from cgfast.errors import BadImageError, CgfastError
 
-ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, gzip.BadGzipFile, EOFError)
 _NESTED = "an archive within an archive; only a plain tar within a tar is read, so unpack the outer one"
@@ -77,7 +75,7 @@ def _list_zip(archive: zipfile.ZipFile) -> Iterator[Entry]:
             continue
         if ARCHIVE_NAME.search(name):
             yield unreadable(name, _NESTED)
-        elif is_image(name, partial(_read_zipped, archive, member, SNIFF_BYTES)):
+        elif is_wanted(name, partial(_read_zipped, archive, member, SNIFF_BYTES)):
             yield Entry(name, partial(_read_zipped, archive, member), member.file_size)
 
 
@@ -99,7 +97,7 @@ def _list_tar(file: IO[bytes], read: Callable[[int, int], bytes], prefix: str = 
                 yield from _list_tar(file, read, f"{name[:-4]}/")
             elif ARCHIVE_NAME.search(name):
                 yield unreadable(name, _NESTED)
-            elif member.isfile() and is_image(name, partial(read, member.offset_data, min(member.size, SNIFF_BYTES))):
+            elif member.isfile() and is_wanted(name, partial(read, member.offset_data, min(member.size, SNIFF_BYTES))):
                 seen[name] = Entry(name, partial(read, member.offset_data, member.size), member.size)
                 yield seen[name]
         # tarfile takes a cut or a bad header for the end. It has read one block of zeros; a whole tar has two.

@@ -19,7 +19,7 @@ from cgfast.data.shards import CATALOG, ShardWriter
 from cgfast.data.sources import MANIFEST_SUFFIXES, Source, find_images
 from cgfast.data.splits import group_numbers, partition, take_fraction
 from cgfast.errors import BadImageError, CgfastError, check_choice, check_range
-from cgfast.files import atomic, check_new, write_text
+from cgfast.files import atomic, check_new, remove_abandoned, write_text
 from cgfast.terminal import note
 from cgfast.text import csv_text
 
@@ -60,6 +60,8 @@ def convert(source_path: Path, out: Path, options: Options | None = None) -> lis
     check_choice("format", options.format, ("beton", "dali"))
     check_choice("store", options.store, ("original", "raw"))
     check_range("--workers", 1 if options.workers is None else options.workers, 1, 1024)
+    if out.name in ("", ".."):
+        raise CgfastError(f"OUT must name the dataset to write, not {out}")
     source = find_images(source_path, options.lists, options.unlabelled)
     parts = _choose(source, options)
     paths = {name: out if len(parts) == 1 else out.with_stem(f"{out.stem}-{name}") for name in parts}
@@ -72,14 +74,18 @@ def convert(source_path: Path, out: Path, options: Options | None = None) -> lis
         note(message)
     ingester = Ingester(options.processing, options.store == "raw", jpegtran, options.strict, options.workers)
     settings = {key: getattr(options, key) for key in ("store", "fraction", "ignore_groups", "seed")}
-    written = []
+    written, taken = [], set[int]()
     with ExitStack() as unfinished:  # no split takes its name until all are whole
         for name, entries in parts.items():
+            remove_abandoned(paths[name])
             partial = unfinished.enter_context(atomic(paths[name]))
             dali = options.format == "dali"
             writer = ShardWriter(partial, len(entries), options.seed) if dali else BetonWriter(partial, len(entries))
             with closing(writer):
-                result = ingester.run(entries, source.classes, f"convert {name}".strip(), writer.add, source.in_order)
+                entries, title = entries + source.skipped * (not written), f"convert {name}".strip()
+                result = ingester.run(entries, source.classes, title, writer.add, source.in_order, taken)
+                if options.split:  # copies that differ in their bytes show only now
+                    taken.update(result.catalog.records["digest"].tolist())  # type: ignore[index]
                 result.catalog.conversion |= settings | {"split": name}
                 writer.finish(result.samples, result.catalog)
             written.append(Written(paths[name], len(result.kept), result.catalog.classes, result.skipped))

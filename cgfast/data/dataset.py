@@ -99,6 +99,12 @@ class Dataset:
         return CgfastError(f"{self.name}: cannot read {self.paths[index]} (sample {index}): {error}")
 
     @property
+    def processing(self) -> Processing:
+        """All that has been done to the pixels that `image` returns."""
+        stored, pending = self.catalog.processing, self.pending
+        return Processing(pending.short_side or stored.short_side, pending.jpeg_quality or stored.jpeg_quality)
+
+    @property
     def groups(self) -> list[str] | None:
         return self.catalog.columns.get("group")
 

@@ -17,6 +17,8 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
     "testing": "test",
 }
 SNIFF_BYTES = 32
+MANIFEST = "manifest.csv"
+ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 
 # Formats that cannot be read are named too, so that they are reported and not passed over in silence.
 _IMAGE_NAME = re.compile(
@@ -40,6 +42,8 @@ class Entry:
     label: str = ""
     split: str = ""
     columns: dict[str, str] | None = None
+    readable: bool = True
+    """False when it is listed only to be reported; it then has no say in classes and splits."""
 
     def read(self) -> bytes:
         return read_file(self.origin) if isinstance(self.origin, Path) else self.origin()
@@ -51,7 +55,7 @@ def unreadable(path: str, reason: str) -> Entry:
     def fail() -> bytes:
         raise BadImageError(reason)
 
-    return Entry(path, fail)
+    return Entry(path, fail, readable=False)
 
 
 def is_hidden(path: str) -> bool:
@@ -61,3 +65,8 @@ def is_hidden(path: str) -> bool:
 def is_image(name: str, first_bytes: Callable[[], bytes]) -> bool:
     """By its name or, failing that, by how it starts."""
     return bool(_IMAGE_NAME.search(name) or _IMAGE_START.match(first_bytes()))
+
+
+def is_wanted(name: str, first_bytes: Callable[[], bytes]) -> bool:
+    """An image, or the manifest that describes those around it."""
+    return name.rpartition("/")[2] == MANIFEST or is_image(name, first_bytes)

@@ -1,6 +1,6 @@
 """Reading a source's images in order, on threads, into the rows of a dataset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from cgfast.data.tiles import add_tiles
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.machine import cores, ordered_map
 from cgfast.terminal import Progress
+
+DIGEST = list(RECORD.fields or ()).index("digest")
 
 
 class Prepared(NamedTuple):
@@ -69,8 +71,9 @@ class Ingester:
         title: str,
         store: Callable[[np.void, Any], None] | None = None,
         in_order: bool = False,
+        taken: Container[int] = (),
     ) -> Ingested:
-        """Decode every entry in full, and hand those that are sound to `store`."""
+        """Decode every entry in full, and hand those that are sound, and whose digest is not `taken`, to `store`."""
         classes = classes if entries[0].label else []
         numbers = {name: number for number, name in enumerate(classes)}
         samples, records = np.zeros(len(entries), SAMPLE), np.zeros(len(entries), RECORD)
@@ -85,6 +88,9 @@ class Ingester:
                     if self.strict:
                         raise CgfastError(f"cannot use {entry.path}: {result} (without --strict it would be skipped)")
                     skipped.append((entry.path, result))
+                    continue
+                if result.record[DIGEST] in taken:
+                    skipped.append((entry.path, "has the same pixels as an image of an earlier split"))
                     continue
                 row, label = len(kept), numbers.get(entry.label, -1)
                 samples[row] = 0, len(result.data), label, 0, result.width, result.height, result.mode

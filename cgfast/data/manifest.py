@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from cgfast.data.entries import SPLIT_NAMES, Entry
+from cgfast.data.entries import MANIFEST, SPLIT_NAMES, Entry
 from cgfast.errors import CgfastError
 from cgfast.text import some
 
@@ -20,12 +20,18 @@ _ALIASES = {"paths": "path", "file": "path", "filename": "path", "labels": "labe
 _COPY_SUFFIX = re.compile(r"(_c\d+)?(\.\w+)?$")
 
 
-def _read_text(path: Path) -> str:
+class _NoHeaderError(CgfastError):
+    pass
+
+
+def _read_text(path: Path, data: bytes | None = None) -> str:
     from charset_normalizer import from_bytes
 
-    if path.stat().st_size > MAX_TEXT_BYTES:
+    if data is None and path.stat().st_size > MAX_TEXT_BYTES:
         raise CgfastError(f"{path} is larger than the limit of 1 GiB for a list of images")
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    text = from_bytes(
+        path.read_bytes() if data is None else data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
     if text is None:
         raise CgfastError(f"{path} is not text; save it as UTF-8")
     return str(text).removesuffix("\x1a")
@@ -41,9 +47,9 @@ def _column_names(cells: Sequence[str]) -> list[str]:
     return [_ALIASES[name] if name in _ALIASES and _ALIASES[name] not in names else name for name in names]
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def _read_rows(path: Path, data: bytes | None = None) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line number and cells. The header is the first line with a `path` column, whatever the separator."""
-    text = io.StringIO(_read_text(path), newline=None)
+    text = io.StringIO(_read_text(path, data), newline=None)
     candidates = (
         (line, separator, _column_names(next(csv.reader([title], delimiter=separator, skipinitialspace=True))))
         for line, title in enumerate(islice(text, MAX_TITLE_LINES), 1)
@@ -52,11 +58,15 @@ def read_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         first, separator, header = next((found for found in candidates if "path" in found[2]), (0, "", []))
         if not header:
-            raise CgfastError(f"{path} has no header line with a `path` column")
+            raise _NoHeaderError(f"{path} has no header line with a `path` column")
         if twice := {name for name in header if name and header.count(name) > 1}:
             raise CgfastError(f"{path} has two columns named {some(twice)}")
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
         for row in reader:
+            if any(separator in cell.partition("\n")[2] or ("\n" in cell.strip() and len(header) == 1) for cell in row):
+                raise CgfastError(
+                    f"{path}, before line {first + reader.line_num + 1}: a quote is opened and not closed"
+                )
             cells = [unicodedata.normalize("NFC", cell.strip()) for cell in row]
             if not any(cells) or _column_names(cells) == header:
                 continue
@@ -76,12 +86,12 @@ def _locate(folder: Path, name: str) -> Path | None:
     return next((folder / each for each in spellings if (folder / each).is_file()), None)
 
 
-def read_manifest(path: Path) -> list[Entry]:
-    """Paths are relative to the manifest's folder."""
-    entries: dict[Path, Entry] = {}
+def _checked_rows(path: Path, data: bytes | None = None) -> list[tuple[int, str, dict[str, str]]]:
+    """Each row's line, path and other cells."""
+    rows = []
     spellings: dict[tuple[str, str], str] = {}
-    missing = []
-    for line, row in read_rows(path):
+    listed: dict[str, dict[str, str]] = {}
+    for line, row in _read_rows(path, data):
         where = f"{path}, line {line}"
         for column in ("path", "label", "split"):
             if row.get(column) == "":
@@ -90,18 +100,65 @@ def read_manifest(path: Path) -> list[Entry]:
             value = row.get(column, "")
             if (earlier := spellings.setdefault((column, " ".join(value.casefold().split())), value)) != value:
                 raise CgfastError(f"{where}: the {column} {value!r} was spelled {earlier!r} before; use one spelling")
-        name, label, split = row.pop("path"), row.pop("label", ""), row.pop("split", "").lower()
-        if split and split not in SPLIT_NAMES:
-            raise CgfastError(f"{where}: unknown split {split!r}; use train, val or test")
-        if not (file := _locate(path.parent, name)):
-            missing.append(f"{name} (line {line})")
-            continue
-        entry = Entry(canonical(name), file, label=label, split=SPLIT_NAMES.get(split, ""), columns=row or None)
-        if entries.setdefault(file, entry) != entry:
+        if "split" in row:
+            if row["split"].lower() not in SPLIT_NAMES:
+                raise CgfastError(f"{where}: unknown split {row['split']!r}; use train, val or test")
+            row["split"] = SPLIT_NAMES[row["split"].lower()]
+        name = row.pop("path")
+        if listed.setdefault(canonical(name), row) != row:
             raise CgfastError(f"{where}: {name} is listed twice, with different values")
+        if listed[canonical(name)] is row:
+            rows.append((line, name, row))
+    return rows
+
+
+def _describe(entry: Entry, row: dict[str, str]) -> Entry:
+    entry.label, entry.split = row.get("label", entry.label), row.get("split", entry.split)
+    entry.columns = {key: value for key, value in row.items() if key not in ("label", "split")} or None
+    return entry
+
+
+def read_manifest(path: Path) -> list[Entry]:
+    """Paths are relative to the manifest's folder."""
+    entries, missing = [], []
+    for line, name, row in _checked_rows(path):
+        if file := _locate(path.parent, name):
+            entries.append(_describe(Entry(canonical(name), file), row))
+        else:
+            missing.append(f"{name} (line {line})")
     if missing:
         raise CgfastError(f"{path} lists files that are not in {path.parent.resolve()}: {some(missing)}")
-    return list(entries.values())
+    return entries
+
+
+def annotate(entries: Sequence[Entry], manifest: Entry, path: Path) -> str:
+    """Give the images of a folder or archive what a manifest among them says, and return a note of it.
+
+    Without its groups and splits, views of one scene would land on both sides. Its paths may have any start.
+    """
+    try:
+        rows = _checked_rows(path, manifest.read())
+    except _NoHeaderError as error:
+        return f"{error}, so it is ignored"
+    folder = manifest.path.removesuffix(MANIFEST)
+    inside = {canonical(entry.path[len(folder) :]): entry for entry in entries if entry.path.startswith(folder)}
+    relabelled, before = False, len(inside)
+    for _, name, row in rows:
+        parts = canonical(name).split("/")
+        tails = ("/".join(parts[start:]) for start in range(len(parts)))
+        if entry := next((inside.pop(tail) for tail in tails if tail in inside), None):
+            relabelled |= row.get("label", entry.label) != entry.label
+            _describe(entry, row)
+    if len(inside) == before:
+        raise CgfastError(f"{path} names none of the images around it; correct its paths, or rename it")
+    if inside and relabelled:
+        raise CgfastError(
+            f"{path} gives other labels than the folders do, and leaves out {some(inside)}; use it as the source"
+        )
+    return (
+        f"took {', '.join(rows[0][2]) or 'nothing'} from {path}"
+        + f", which leaves out {len(inside):,} images" * bool(inside)
+    )
 
 
 def pick_listed(entries: Sequence[Entry], lists: Sequence[tuple[str, Path]]) -> list[Entry]:

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from cgfast.data.archives import ARCHIVE_NAME
 from cgfast.data.beton import read_beton
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
-from cgfast.data.entries import Entry
+from cgfast.data.entries import ARCHIVE_NAME, SPLITS, Entry
 from cgfast.data.ingest import Ingester
 from cgfast.data.shards import CATALOG, read_shards
 from cgfast.data.sources import MANIFEST_SUFFIXES, find_images
 from cgfast.errors import CgfastError
 from cgfast.terminal import note
+
+ALL = "all"
 
 PathLike = str | os.PathLike[str]
 Data = Dataset | PathLike | Sequence[Dataset | PathLike]
@@ -23,7 +24,7 @@ Data = Dataset | PathLike | Sequence[Dataset | PathLike]
 def open_dataset(data: Data, split: str | None = None) -> Dataset:
     """Open a .beton file, a folder of DALI shards, a folder of images or a manifest; or a list of those as one.
 
-    `split` chooses the part of a folder or manifest that has splits. Loose images are each decoded once here,
+    `split` chooses the part of a folder or manifest that has splits, or "all". Loose images are each decoded once here,
     and those that cannot be are left out with a message; `cgfast convert` saves that work.
     """
     if isinstance(data, Dataset):
@@ -33,10 +34,10 @@ def open_dataset(data: Data, split: str | None = None) -> Dataset:
             raise CgfastError("no dataset was given")
         parts = [open_dataset(each, split) for each in data]
         return parts[0] if len(parts) == 1 else concatenate(parts)
-    found = open_splits(Path(data), [split] if split else [])
+    found = open_splits(Path(data), SPLITS if split == ALL else [split] if split else [])
     if not found:
         raise CgfastError(f"{data} has splits, but no {split} split" if split else f"{data} has splits; choose one")
-    return next(iter(found.values()))
+    return open_dataset(list(found.values()))
 
 
 def is_converted(path: Path) -> bool:
@@ -55,8 +56,10 @@ def open_splits(path: Path, wanted: Sequence[str]) -> dict[str, Dataset]:
             raise CgfastError(f"{path} is an archive; run cgfast convert on it first")
         return {"": read_beton(path)}
     source = find_images(path)
+    for message in source.notes:
+        note(message)
     return {
-        split: _open_loose(f"{path} ({split})" if split else str(path), entries, source.classes)
+        split: _open_loose(f"{path} ({split})" if split else str(path), entries + source.skipped, source.classes)
         for split, entries in source.splits().items()
         if split in ("", *wanted)
     }

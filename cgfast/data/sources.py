@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
-from cgfast.data.archives import ARCHIVE_NAME, list_archive
-from cgfast.data.entries import SPLIT_NAMES, SPLITS, Entry, is_hidden
+from cgfast.data.archives import list_archive
+from cgfast.data.entries import ARCHIVE_NAME, MANIFEST, SPLIT_NAMES, SPLITS, Entry
 from cgfast.data.folders import walk
-from cgfast.data.manifest import canonical, pick_listed, read_manifest, read_rows
+from cgfast.data.manifest import annotate, pick_listed, read_manifest
 from cgfast.errors import CgfastError
 from cgfast.text import some
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
-FOLDER_MANIFEST = "manifest.csv"
 
 
 @dataclass
@@ -21,6 +21,8 @@ class Source:
     in_order: bool = False
     """Whether the entries must be read in order, from one thread."""
     notes: list[str] = field(default_factory=list)
+    skipped: list[Entry] = field(default_factory=list)
+    """Broken links and the like, which belong to no class or split."""
 
     @property
     def classes(self) -> list[str]:
@@ -37,21 +39,17 @@ def find_images(path: Path, lists: Sequence[tuple[str, Path]] = (), unlabelled: 
         raise CgfastError(f"{path} does not exist")
     if path.suffix.lower() == ".txt" and path.is_file():
         return find_images(path.parent, [("", path), *lists], unlabelled)
-    is_manifest = path.suffix.lower() in MANIFEST_SUFFIXES and path.is_file()
-    if is_manifest:
+    if path.suffix.lower() in MANIFEST_SUFFIXES and path.is_file():
         source = Source(read_manifest(path))
-    elif path.is_dir():
-        source = _read_folder(path)
-    elif ARCHIVE_NAME.search(path.name):
-        source = Source(*list_archive(path))
+    elif path.is_dir() or ARCHIVE_NAME.search(path.name):
+        source = _read_tree(path)
     else:
         raise CgfastError(f"{path} is not a folder, a .csv manifest, a .txt list, or a tar or zip archive")
     if not source.entries:
-        raise CgfastError(f"found no images in {path}")
-    if not is_manifest:
-        _label_by_folders(source.entries, unwrap=path.is_file())
+        unread = f" that can be read; see {some(entry.path for entry in source.skipped)}" if source.skipped else ""
+        raise CgfastError(f"found no images in {path}{unread}")
     if lists:
-        source.entries = pick_listed(source.entries, lists)
+        source.entries, source.skipped = pick_listed(source.entries, lists), []
     if unlabelled:
         for entry in source.entries:
             entry.label = ""
@@ -59,32 +57,48 @@ def find_images(path: Path, lists: Sequence[tuple[str, Path]] = (), unlabelled: 
     return source
 
 
-def _read_folder(folder: Path) -> Source:
-    source = Source(list(walk(folder)))
-    if not source.entries:  # ImageNet, unpacked once, is a folder of tars
-        for archive in sorted(folder.iterdir()):
-            if ARCHIVE_NAME.search(archive.name) and not is_hidden(archive.name):
-                entries, in_order = list_archive(archive)
-                for entry in entries:
-                    entry.path = f"{ARCHIVE_NAME.sub('', archive.name)}/{entry.path}"
-                source.entries += entries
-                source.in_order |= in_order
-    elif (manifest := folder / FOLDER_MANIFEST).is_file():
-        # Without its groups, views of one scene would land on both sides of a split.
-        rows = {canonical(row.pop("path")): row for _, row in read_rows(manifest)}
-        for entry in source.entries:
-            row = rows.get(canonical(entry.path), {})
-            entry.columns = {key: value for key, value in row.items() if key not in ("label", "split")} or None
-        if taken := sorted({key for entry in source.entries for key in entry.columns or ()}):
-            source.notes.append(f"took {', '.join(taken)} from {manifest}")
+def _read_tree(path: Path) -> Source:
+    """A folder or an archive, with what any manifest.csv in it adds."""
+    source = Source(list(walk(path, with_lists=True))) if path.is_dir() else Source(*list_archive(path))
+    if path.is_dir() and any(ARCHIVE_NAME.search(entry.path) for entry in source.entries):
+        source = _with_archives(path, source.entries)
+    manifests = [entry for entry in source.entries if entry.path.rpartition("/")[2] == MANIFEST]
+    source.entries = [entry for entry in source.entries if entry.path.rpartition("/")[2] != MANIFEST]
+    source.skipped = [entry for entry in source.entries if not entry.readable]
+    source.entries = [entry for entry in source.entries if entry.readable]
+    if source.entries:
+        _label_by_folders(source.entries, len(_wrappers(source.entries)) if path.is_file() else 0)
+        source.notes = [annotate(source.entries, manifest, path / manifest.path) for manifest in manifests]
     return source
 
 
-def _label_by_folders(entries: Sequence[Entry], unwrap: bool) -> None:
+def _with_archives(folder: Path, found: list[Entry]) -> Source:
+    """Archives count as folders where there are no more loose images than archives, as in ImageNet unpacked once.
+    Among more images an archive is likelier their backup, and is reported as skipped."""
+    archives = [entry for entry in found if ARCHIVE_NAME.search(entry.path)]
+    if sum(not entry.path.endswith(MANIFEST) for entry in found) > 2 * len(archives):
+        return Source(found)
+    source = Source([entry for entry in found if not ARCHIVE_NAME.search(entry.path)])
+    for archive in archives:
+        entries, in_order = list_archive(folder / archive.path)
+        name = ARCHIVE_NAME.sub("", archive.path)
+        wrapped = _wrappers(entries)[:1] == name.split("/")[-1:]  # train.zip often holds a folder train
+        for entry in entries:
+            entry.path = f"{name}/{entry.path.partition('/')[2] if wrapped else entry.path}"
+        source.entries += entries
+        source.in_order |= in_order
+    return source
+
+
+def _wrappers(entries: Sequence[Entry]) -> list[str]:
+    """The folders that all the entries lie in, such as the one that an archive was made from."""
+    levels = zip(*(entry.path.split("/")[:-1] for entry in entries), strict=False)
+    return [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+
+
+def _label_by_folders(entries: Sequence[Entry], skipped_levels: int) -> None:
     """The first level of folders gives the classes, or the splits if it is train/val/test."""
-    folders = [entry.path.split("/")[:-1] for entry in entries]
-    while unwrap and all(parts and parts[0] == folders[0][0] for parts in folders):
-        folders = [parts[1:] for parts in folders]  # the folder that an archive was made from
+    folders = [entry.path.split("/")[skipped_levels:-1] for entry in entries]
     first_level = {parts[0].lower() for parts in folders if parts}
     has_splits = bool(first_level) and first_level <= SPLIT_NAMES.keys()
     if not has_splits and {"train", "training"} & first_level and {"val", "validation", "test"} & first_level:

@@ -120,7 +120,7 @@ class Detector:
     def crops(self, image: Any) -> np.ndarray:
         """What the network sees of one image, uint8 N x 3 x size x size: the input of an exported ONNX model."""
         (item,) = expand(image, self.processing)
-        return np.ascontiguousarray(self.classifier.views(item.load()).transpose(0, 3, 1, 2))
+        return np.ascontiguousarray(self.classifier.views(item.processing.apply(item.load())).transpose(0, 3, 1, 2))
 
     def score(self, inputs: Iterable[Input]) -> Iterator[tuple[Prediction, np.ndarray | None]]:
         """Each input's path, warning or error, and its probabilities: the mean over its views, then calibrated."""
@@ -129,12 +129,14 @@ class Detector:
 
     def _prepare(self, item: Input) -> tuple[Prediction, np.ndarray | None]:
         try:
-            pixels = item.load()
+            side = min((pixels := item.load()).shape[:2])
+            pixels = item.processing.apply(pixels)
         except CgfastError as error:
             return Prediction(item.path, error=str(error)), None
         least, most = self.card.short_sides
         warning = None
-        if not least / SIZE_MARGIN <= (side := min(pixels.shape[:2])) <= most * SIZE_MARGIN:
+        # Shrinking to the run's short side is what its training images went through; enlarging a thumbnail is not.
+        if side < least / SIZE_MARGIN or min(pixels.shape[:2]) > most * SIZE_MARGIN:
             warning = f"its short side of {side} px is far from the training images' {least} to {most}"
         return Prediction(item.path, warning=warning), self.classifier.views(pixels)
 

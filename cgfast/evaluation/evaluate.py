@@ -1,6 +1,5 @@
 """`cgfast evaluate`: a detector's score on labelled images that it has not seen."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from cgfast.evaluation.metrics import measure
 from cgfast.evaluation.robustness import SWEEP, Change
 from cgfast.loading.loader import Loader
 from cgfast.manipulations.task import PretextTask
-from cgfast.runs.folder import load_arrays
+from cgfast.runs.seen import Seen
 from cgfast.terminal import Progress
 from cgfast.text import some
 
@@ -36,12 +35,12 @@ class Evaluation:
 
 def score_images(detector: Detector, data: Dataset, indices: np.ndarray, change: Change | None = None) -> np.ndarray:
     """Probabilities for some images of a dataset. A changed image is a new file, and is processed as one."""
-    matching = data.matching(detector.processing)
+    steps = detector.processing if change else detector.processing.remaining(data.processing, data.name)
 
     def load(index: int) -> np.ndarray:
-        return detector.processing.apply(change(data.image(index), index)) if change else matching.image(index)
+        return change(data.image(index), index) if change else data.image(index)
 
-    inputs: Iterable[Input] = (Input(data.paths[index], partial(load, index)) for index in indices.tolist())
+    inputs = (Input(data.paths[index], partial(load, index), steps) for index in indices.tolist())
     rows = []
     with Progress("scoring", len(indices)) as progress:
         for prediction, probabilities in detector.score(inputs):
@@ -82,9 +81,11 @@ def _overlap(detector: Detector, data: Dataset, indices: np.ndarray, allowed: bo
         if allowed:
             return None
         raise CgfastError(f"{detector.folder.seen} is missing, so overlap cannot be checked; add --allow-seen")
-    seen = load_arrays(detector.folder.seen)
-    same = indices[found_in(data.records[indices], seen["digests"])]
-    related = indices[np.isin(np.array(data.groups)[indices], seen["groups"])] if data.groups else indices[:0]
+    seen = Seen.load(detector.folder)
+    same, related = (
+        indices[found_in(data.records[indices], seen.digests)],
+        indices[seen.has_groups(data.groups, indices)],
+    )
     for found, what in (
         (same, "were in the training set"),
         (related, "belong to groups that were in the training set"),
@@ -95,7 +96,7 @@ def _overlap(detector: Detector, data: Dataset, indices: np.ndarray, allowed: bo
                 f"({some((data.paths[i] for i in found), 3)}), "
                 "so the score would flatter. Test on others (cgfast convert --split), or add --allow-seen"
             )
-    calibrated = found_in(data.records[indices], seen["validation_digests"]).sum()
+    calibrated = found_in(data.records[indices], seen.validation_digests).sum()
     return {"training_images": len(same), "training_groups": len(related), "validation_images": int(calibrated)}
 
 

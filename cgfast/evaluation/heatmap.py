@@ -16,7 +16,7 @@ from PIL import Image
 
 from cgfast.errors import CgfastError
 from cgfast.evaluation.detector import CropClassifier, Detector
-from cgfast.evaluation.inputs import expand
+from cgfast.evaluation.inputs import HEATMAP_SUFFIX, expand
 from cgfast.files import atomic, check_new
 from cgfast.loading.views import cut_views, view_windows
 from cgfast.loading.windows import HEIGHT, LEFT, SCALED, TOP, WIDTH, X, Y
@@ -76,14 +76,14 @@ def write_heatmaps(
     targets: dict[Path, Any] = {}
     for item in expand(paths, detector.processing):
         name = Path(str(item.path)).name[:200]
-        names = (folder / f"{name}{f'-{n}' * (n > 1)}.heatmap.png" for n in range(1, len(targets) + 2))
+        names = (folder / f"{name}{f'-{n}' * (n > 1)}{HEATMAP_SUFFIX}" for n in range(1, len(targets) + 2))
         targets[next(each for each in names if each not in targets)] = item
     for target in targets:
         check_new(target, overwrite)
     network = copy.deepcopy(classifier.frozen.network).float()
     for target, item in targets.items():
         try:
-            pixels = item.load()
+            pixels = item.processing.apply(item.load())
         except CgfastError:
             continue  # the prediction reports it
         odds = log_odds_map(network, classifier, pixels, photo) / (detector.temperature or 1)

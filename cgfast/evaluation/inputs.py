@@ -17,30 +17,30 @@ from cgfast.data.opening import is_converted, open_dataset
 from cgfast.data.processing import Processing
 from cgfast.errors import BadImageError, CgfastError
 
+HEATMAP_SUFFIX = ".heatmap.png"  # our own pictures, which a folder is not judged by
+
 
 class Input(NamedTuple):
     path: str | None
     load: Callable[[], np.ndarray]
-    """Returns the pixels as the model must see them."""
+    processing: Processing
+    """What the loaded pixels still need."""
 
 
 def expand(given: Any, processing: Processing) -> Iterator[Input]:
-    def processed(load: Callable[[], np.ndarray]) -> np.ndarray:
-        return processing.apply(load())
-
     if isinstance(given, str | os.PathLike) and is_converted(Path(given)):
         given = open_dataset(given)
     if isinstance(given, Dataset):
-        data = given.matching(processing)
-        yield from (Input(path, partial(data.image, index)) for index, path in enumerate(data.paths))
+        steps = processing.remaining(given.processing, given.name)
+        yield from (Input(path, partial(given.image, index), steps) for index, path in enumerate(given.paths))
     elif isinstance(given, str | os.PathLike):
         for entry in _entries(Path(given)):
-            yield Input(entry.path, partial(processed, partial(_from_entry, entry)))
+            yield Input(entry.path, partial(_from_entry, entry), processing)
     elif isinstance(given, Image.Image):
         # Read here, not on a worker thread: the caller may close or reuse the image as soon as we ask for the next.
-        yield Input(getattr(given, "filename", "") or None, partial(processed, _now(given)))
+        yield Input(getattr(given, "filename", "") or None, _now(given), processing)
     elif isinstance(given, np.ndarray) and given.ndim != 4:
-        yield Input(None, partial(processed, _now(_from_array(given))))
+        yield Input(None, _now(_from_array(given)), processing)
     elif isinstance(given, Iterable) and not isinstance(given, bytes) and not hasattr(given, "is_cuda"):
         for each in given:
             yield from expand(each, processing)
@@ -54,7 +54,8 @@ def _entries(path: Path) -> Iterator[Entry]:
         return
     entry = None
     for entry in walk(path, f"{path}/".removeprefix("./")):
-        yield entry
+        if not entry.path.endswith(HEATMAP_SUFFIX):
+            yield entry
     if entry is None:
         yield unreadable(str(path), "no images in this folder")
 

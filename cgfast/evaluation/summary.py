@@ -47,7 +47,7 @@ def robustness_table(results: Results) -> list[list[str]]:
 
 
 def cautions(results: Results) -> list[str]:
-    found = []
+    found = ["These figures are of models that are paused, not finished."] if results.get("paused") else []
     if results.get("metadata_only") and (warning := shortcuts.warning(results["metadata_only"])):
         found.append(f"{warning} cgfast inspect names the cues; cgfast evaluate --robustness scores without them.")
     overlap = results.get("overlap") or {}

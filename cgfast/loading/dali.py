@@ -1,7 +1,7 @@
 """NVIDIA DALI as a back end: it is fed our samples and windows, and decodes, resizes and flips them."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Dali:
     def __init__(self, data: Dataset, most_crops: int, device: torch.device, threads: int) -> None:
         self._dali = require("nvidia.dali", INSTALL)
         self._data, self._most_crops, self._device, self._threads = data, most_crops, device, threads
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._pipelines: dict[int, Any] = {}
 
     def _build(self, size: int) -> Any:
@@ -59,9 +60,11 @@ class Dali:
             flips=windows[:, FLIP].copy(),
             **{name: windows[:, first : first + 2].copy() for name, first in _PAIRS.items()},
         )
-        out = torch.from_dlpack(images.as_tensor()).clone()  # type: ignore[attr-defined]
-        if out.is_cuda:  # the copy must end before DALI reuses its buffer, and before another stream reads it
-            torch.cuda.current_stream(out.device).synchronize()
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            out = torch.from_dlpack(images.as_tensor()).clone()  # type: ignore[attr-defined]
+        if self._stream:  # the copy must end before DALI reuses its buffer; on its own stream, it waits for no step
+            self._stream.synchronize()
+            out.record_stream(torch.cuda.default_stream(self._device))
         return job, out
 
     def run(self, jobs: Iterator[Job]) -> Generator[tuple[Job, torch.Tensor], None, None]:

@@ -72,25 +72,30 @@ def _pass(
     )
 
 
-def _rows(chosen: torch.Tensor) -> torch.Tensor | slice:
+def _rows(chosen: torch.Tensor) -> torch.Tensor:
     """Picking rows saves work on the CPU, but would make the host wait for any other device."""
-    return chosen.nonzero()[:, 0] if chosen.is_cpu else slice(None)
+    return chosen.nonzero()[:, 0] if chosen.is_cpu else torch.arange(len(chosen), device=chosen.device)
 
 
-def _mean_grey(images: torch.Tensor) -> torch.Tensor:
-    means = images.permute(0, 2, 3, 1).sum(1, dtype=torch.int32).sum(1) / (images.shape[2] * images.shape[3])
+def _mean_grey(pixels: torch.Tensor) -> torch.Tensor:
+    """Of N x H x W x 3 pixels."""
+    means = pixels.sum(1, dtype=torch.int32).sum(1) / (pixels.shape[1] * pixels.shape[2])
     return GREY[0] * means[:, 0] + GREY[1] * means[:, 1] + GREY[2] * means[:, 2] - 0.5  # grey is floored
 
 
-def _blur(images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-    """Each sample is three channels of one wide image, so that one depthwise convolution a direction serves all."""
-    count, _, height, width = images.shape
+def _blur(pixels: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+    """N x H x W x 3 pixels become the channels of one image, for one depthwise convolution a direction."""
+    count, height, width, _ = pixels.shape
     radius = min(MAX_RADIUS, min(height, width) // 20)
-    taps = torch.arange(-radius, radius + 1, device=images.device)
+    taps = torch.arange(-radius, radius + 1, device=pixels.device)
     kernels = (-0.5 * (taps / sigma.clamp(min=1e-3)[:, None]) ** 2).softmax(1).repeat_interleave(3, 0)[:, None, None]
-    wide = functional.pad(images, [radius] * 4, "reflect").permute(2, 3, 0, 1).flatten(2).float().permute(2, 0, 1)[None]
-    wide = functional.conv2d(functional.conv2d(wide, kernels, groups=3 * count), kernels.mT, groups=3 * count)
-    return wide.round_().to(torch.uint8)[0].unflatten(0, (count, 3))
+    wide = pixels.permute(1, 2, 0, 3).flatten(2)
+    for axis, side in enumerate((height, width)):
+        mirrored = side - 1 - (side - 1 - torch.arange(-radius, side + radius, device=pixels.device).abs()).abs()
+        wide = wide.index_select(axis, mirrored)
+    wide = functional.conv2d(wide[None].float().permute(0, 3, 1, 2), kernels, groups=3 * count)
+    wide = functional.conv2d(wide, kernels.mT, groups=3 * count)
+    return wide.round_().to(torch.uint8)[0].unflatten(0, (count, 3)).permute(0, 2, 3, 1)
 
 
 def distort(images: torch.Tensor, drawn: Drawn, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
@@ -99,7 +104,7 @@ def distort(images: torch.Tensor, drawn: Drawn, dtype: torch.dtype = torch.uint8
     for step in drawn.order.unbind(1):
         factor = drawn.factors.gather(1, step.clamp(min=0)[:, None])
         centre, rows = torch.zeros_like(factor), _rows(step == CONTRAST)
-        centre[rows, 0] = _mean_grey(images[rows]) * (step[rows] == CONTRAST)
+        centre[rows, 0] = _mean_grey(images.permute(0, 2, 3, 1).index_select(0, rows)) * (step[rows] == CONTRAST)
         primitives = torch.where(
             step < 0, Primitive.COPY, torch.where(step <= CONTRAST, Primitive.TABLE, Primitive.COLOUR)
         )
@@ -109,8 +114,7 @@ def distort(images: torch.Tensor, drawn: Drawn, dtype: torch.dtype = torch.uint8
 
     no_colour = torch.zeros_like(drawn.factors[:, :2])
     images = _pass(images, drawn.grey * int(Primitive.COLOUR), levels, no_colour)
-    rows = _rows(drawn.sigma > 0)
-    for part in [rows] if isinstance(rows, slice) else rows.split(16):  # on the CPU, as many as fit its cache
-        if len(drawn.sigma[part]):
-            images[part] = _blur(images[part], drawn.sigma[part])
+    pixels, rows = images.permute(0, 2, 3, 1), _rows(drawn.sigma > 0)
+    for part in rows.split(16 if rows.is_cpu else len(rows)) if len(rows) else ():  # as many as fit a CPU's cache
+        pixels.index_copy_(0, part, _blur(pixels.index_select(0, part), drawn.sigma[part]))
     return _pass(images, drawn.solarize * int(Primitive.TABLE), torch.minimum(levels, 255 - levels), no_colour, dtype)

@@ -1,26 +1,18 @@
 """Runs the CPU kernels over a batch, on as many threads as torch is set to use."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 
 from cgfast.errors import CgfastError
-from cgfast.machine import Recycler
+from cgfast.machine import Recycler, spread
 from cgfast.manipulations.numba_kernels import manipulate
 from cgfast.manipulations.program import Program
 
-MIN_CHUNK_BYTES = 1 << 20  # less work than this is not worth handing to another thread
+CHUNK_BYTES = 1 << 20  # less is not worth a call; with more, threads end further apart
 
 _outputs = Recycler(keep=2)
-
-
-@lru_cache(maxsize=1)
-def _pool(threads: int, pid: int) -> ThreadPoolExecutor:
-    """The process id is in the key because threads do not survive a fork."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="cgfast-kernel")
 
 
 def run(images: torch.Tensor, program: Program, channels_last: bool, dtype: torch.dtype) -> torch.Tensor:
@@ -31,19 +23,13 @@ def run(images: torch.Tensor, program: Program, channels_last: bool, dtype: torc
     source = (images.permute(0, 2, 3, 1) if channels_last else images).numpy().reshape(count, -1)
     target = _outputs.take(source.size * written.itemsize).reshape(count, -1)
 
-    arrays = [np.asarray(part) for part in program]
-    threads = torch.get_num_threads()
-    chunk = max(-(-count // (4 * threads)), MIN_CHUNK_BYTES // source.shape[1])
-    starts = iter(range(0, count, chunk))
-
-    def work() -> None:
-        for start in starts:
-            manipulate(source, target, *arrays, height, width, channels_last, start, min(start + chunk, count))
-
-    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, -(-count // chunk)) - 1)]
-    work()
-    for helper in helpers:
-        helper.result()
+    arguments: list[Any] = [source, target, *map(np.asarray, program), height, width, channels_last]
+    chunk = max(1, CHUNK_BYTES // source.shape[1])
+    spread(
+        lambda n: manipulate(*arguments, n * chunk, min((n + 1) * chunk, count)),
+        -(-count // chunk),
+        torch.get_num_threads(),
+    )
 
     out = torch.from_numpy(np.reshape(target, -1)).view(written).to(dtype)
     return out.view(count, height, width, 3).permute(0, 3, 1, 2) if channels_last else out.view(images.shape)

@@ -138,37 +138,52 @@ def _colour(source: np.ndarray, target: np.ndarray, weights: np.ndarray) -> None
 
 
 @kernel
-def _normal_pair(counter: Scalar, key_low: Scalar, key_high: Scalar) -> tuple[Scalar, Scalar]:
-    """Box-Muller on a keyed 32-bit hash (20 bits of radius, 12 of angle), with series in place of log, sin and cos."""
+def _uniform_pair(counter: Scalar, key_low: Scalar, key_high: Scalar) -> tuple[Scalar, Scalar]:
+    """From a keyed 32-bit hash: 20 bits between 0 and 1, and 12 bits between -pi/2 and pi/2."""
     x = u32(u32(counter * u32(0x9E3779B9)) + key_low)
     x = u32(u32(x ^ (x >> u32(16))) * u32(0x21F0AAAD))
     x = u32(u32(x ^ (x >> u32(15)) ^ key_high) * u32(0x735A2D97))
     x = u32(x ^ (x >> u32(15)))
+    return (f32(i32(x >> u32(12))) + f32(0.5)) * f32(2.0**-20), (f32(i32(x & u32(0xFFF))) - f32(2047.5)) * f32(
+        math.pi / 4096
+    )
 
-    # u = 2**exponent * m with m near 1, and log(m) = 2 atanh((m - 1) / (m + 1)).
-    u = f32((f32(i32(x >> u32(12))) + f32(0.5)) * f32(2.0**-20)).view(i32)
+
+@kernel
+def _radius(uniform: Scalar) -> Scalar:
+    """Box-Muller's sqrt(-2 log u). With u = 2**exponent * m and m near 1, log m = 2 atanh((m - 1) / (m + 1))."""
+    u = f32(uniform).view(i32)
     exponent = i32(i32(u - i32(0x3F3504F3)) >> i32(23))
     m = i32(u - i32(exponent << i32(23))).view(f32)
     s = (m - f32(1)) / (m + f32(1))
     log = f32(exponent) * f32(math.log(2)) + s * (f32(2) + s * s * (f32(2 / 3) + s * s * f32(2 / 5)))
-    radius = np.sqrt(f32(-2) * log)
+    return np.sqrt(f32(-2) * log)
 
-    half = (f32(i32(x & u32(0xFFF))) - f32(2047.5)) * f32(math.pi / 4096)
+
+@kernel
+def _direction(half: Scalar) -> tuple[Scalar, Scalar]:
+    """The cosine and sine of twice the angle, by series, which vectorise where library calls do not."""
     h = half * half
     sin = half * (f32(1) + h * (f32(-1 / 6) + h * (f32(1 / 120) + h * f32(-1 / 5040))))
     cos = f32(1) + h * (f32(-1 / 2) + h * (f32(1 / 24) + h * (f32(-1 / 720) + h * f32(1 / 40320))))
-    return radius * (cos * cos - sin * sin), radius * f32(2) * sin * cos
+    return cos * cos - sin * sin, f32(2) * sin * cos
 
 
 @kernel
 def _noise(source: np.ndarray, target: np.ndarray, weights: np.ndarray, key: int) -> None:
     deviations = _tile(weights)
+    radii, angles = np.empty(RUN, f32), np.empty(RUN, f32)
     noise = np.empty(2 * RUN, f32)
     key_low, key_high = u32(key), u32(key >> 32)
     for start in range(0, len(source), 2 * RUN):
+        # Short loops: in one long chain of dependent steps, few vectors would be in flight at once.
         for i in range(RUN):
-            first, second = _normal_pair(u32(u32(start) + u32(i)), key_low, key_high)
-            noise[i], noise[RUN + i] = first * deviations[i], second * deviations[i]
+            radii[i], angles[i] = _uniform_pair(u32(u32(start) + u32(i)), key_low, key_high)
+        for i in range(RUN):
+            radii[i] = _radius(radii[i]) * deviations[i]
+        for i in range(RUN):
+            cos, sin = _direction(angles[i])
+            noise[i], noise[RUN + i] = radii[i] * cos, radii[i] * sin
         levels, out = source[start : start + 2 * RUN], target[start:]
         for i in range(len(levels)):
             out[i] = _level(f32(levels[i]) + noise[i])

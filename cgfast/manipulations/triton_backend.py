@@ -169,7 +169,7 @@ def run(images: torch.Tensor, program: Program, channels_last: bool, dtype: torc
         raise CgfastError(f"the triton back end needs CUDA (or TRITON_INTERPRET=1); the images are on {images.device}")
     count, _, height, width = images.shape
     elements = 3 * height * width
-    primitives, tables, weights, noise_keys = map(torch.as_tensor, program)
+    primitives, tables, weights, noise_keys = (torch.as_tensor(part).contiguous() for part in program)
     out = torch.empty_like(images, dtype=dtype)
     with torch.cuda.device(images.device) if images.is_cuda else nullcontext():
         equalizing_tables[count, 3](

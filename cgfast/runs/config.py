@@ -26,6 +26,7 @@ def setting(
     return field(default=default, metadata={"help": text, "choices": choices, "within": within, "free": free})
 
 
+_RECIPE_INPUTS = ("stage", "data", "init", "recipe", "method", "model", "batch_size", "fraction", "optimizer", "crops")
 _POSITIVE = (1, 10**12)
 
 
@@ -141,11 +142,17 @@ def read_json(path: Path) -> dict[str, Any]:
     return saved
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """The settings in a run's config.json, or in a file of the same form."""
-    settings = {key.replace("-", "_"): value for key, value in read_json(path).items() if key != "resolved"}
+def read_settings(path: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+    """The settings in a run's config.json, or in a file of the same form, with `overrides` on top.
+
+    What the recipe filled in is worked out again if an override changes what it was worked out from.
+    """
+    settings = {key.replace("-", "_"): value for key, value in read_json(path).items()}
+    filled = settings.pop("resolved", {}).get("filled", {})
+    if any(key in overrides and overrides[key] != settings.get(key) for key in _RECIPE_INPUTS):
+        settings = {key: value for key, value in settings.items() if key not in filled or filled[key] != value}
     for key, value in settings.items():
         check_choice(f"setting in {path}:", key, [each.name for each in fields(Config)])
         if key in ("data", "val_data") and isinstance(value, str):
             settings[key] = [value]
-    return settings
+    return settings | overrides

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from cgfast.errors import CgfastError
-from cgfast.files import atomic, write_json
+from cgfast.files import atomic, remove_abandoned, write_json
 from cgfast.models.importing import load_safely
 from cgfast.runs.config import VERSION, Config, check_version, read_json
 from cgfast.runs.model_file import MODEL, read_card
@@ -49,14 +49,19 @@ class RunFolder:
 
     def claim(self, config: Config, inputs: dict[str, Any], facts: dict[str, Any]) -> None:
         """Start a run here, or check that the one here is the same. `inputs` identifies the data and weights."""
-        for leftover in self.path.glob(".*.partial"):
-            leftover.unlink()
+        for each in self._own_files():
+            remove_abandoned(each)
         if self.config.is_file() and "resolved" in (saved := read_json(self.config)):
             resolved = saved.pop("resolved")
-            if config.overwrite or not (self.checkpoint.exists() or self.model.exists() or self._inner_runs()):
+            # A restarted job has the same arguments, but --overwrite meant the run before it.
+            restarted = any(os.environ.get(f"{name}_RESTART_COUNT", "0") != "0" for name in ("TORCHELASTIC", "SLURM"))
+            before, now = Config(**saved).fixed() | resolved["inputs"], config.fixed() | inputs
+            if (config.overwrite and not (restarted and before == now)) or not (
+                self.checkpoint.exists() or self.model.exists() or self._inner_runs()
+            ):
                 self._clear()
             else:
-                self._check_same(Config(**saved).fixed() | resolved["inputs"], config.fixed() | inputs)
+                self._check_same(before, now)
                 if self.is_finished():
                     return
         elif any(each.exists() for each in self._own_files()):

@@ -97,6 +97,11 @@ def load_model(run: Path) -> tuple[Network, Card]:
     return network, card
 
 
+def imagenet(model: str | None) -> str:
+    """The --init for a model's published ImageNet weights."""
+    return TIMM + (model or "resnet50").removeprefix(TIMM)
+
+
 def starting_point(init: str, model: str | None) -> tuple[str, Weights | None]:
     """The architecture and backbone weights that `--init` names."""
     if init == SCRATCH:

@@ -17,11 +17,11 @@ from cgfast.evaluation.metrics import f_score, measure
 from cgfast.files import write_json
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import Card
+from cgfast.runs.seen import Seen
 from cgfast.study import figures
 from cgfast.terminal import note
 from cgfast.train.folds import Folds, by_group, by_share
-from cgfast.train.selection import Part, save_seen
-from cgfast.train.start import seen_by
+from cgfast.train.selection import Part
 
 SHARES = (0.5, 0.7, 0.8)
 COMBINATIONS = ["+".join(parts) for count in (1, 2, 3) for parts in combinations(PARTS, count)]
@@ -67,6 +67,7 @@ def run_baseline(
         advice = "" if folder.config.exists() else ", or add --overwrite"
         raise CgfastError(f"{out} is already in use; choose another --out{advice}")
     is_texture = extractor.architecture == TEXTURE
+    everything.check_unseen(earlier := Seen.by(None if is_texture else init), f"--init {init}")
     protocols = {
         f"{share * 100:.0f}:{100 - share * 100:.0f}": by_share(everything, share, seed)
         for share in SHARES
@@ -95,7 +96,7 @@ def run_baseline(
         }
         folder.model.unlink(missing_ok=True)
         write_json(folder.results, results)
-        save_seen(folder, everything, None, seen_by(init))
+        (everything.seen() | earlier).save(folder)
         card = Card(
             "baseline",
             name,

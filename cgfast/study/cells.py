@@ -13,10 +13,9 @@ import numpy as np
 
 from cgfast.baselines.classifiers import check_classifier
 from cgfast.baselines.extractors import IMAGENET, Deep, Extractor, Texture, extract, texture_columns
-from cgfast.data.audit import all_digests, found_in
 from cgfast.data.catalog import checksum
 from cgfast.data.opening import open_dataset
-from cgfast.errors import CgfastError, check_choice
+from cgfast.errors import check_choice
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.evaluate import score_images
 from cgfast.evaluation.metrics import measure
@@ -25,13 +24,14 @@ from cgfast.models.network import TIMM
 from cgfast.runs.config import Config
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import SCRATCH
+from cgfast.runs.seen import Seen
 from cgfast.study.baseline import fit_part
 from cgfast.study.spec import Cell, Study, Table
 from cgfast.train.folds import by_group, by_share
 from cgfast.train.ranks import Ranks
 from cgfast.train.run import Run
 from cgfast.train.selection import Part, select, whole
-from cgfast.train.start import Start, seen_by
+from cgfast.train.start import Start
 
 
 @dataclass
@@ -77,21 +77,19 @@ class Cells:
         check_choice("stage", config.stage, ("linear", "finetune"))
         pretraining = self._plan_pretraining(method["pretrain"], cell.seed) if "pretrain" in method else None
         if pretraining:
-            start = Start(SCRATCH, pretraining.start.architecture, None)
+            seen = pretraining.train.seen() if pretraining.config.uses_labels else Seen()
+            start = Start(SCRATCH, pretraining.start.architecture, None, seen)
             config = replace(config, init=str(pretraining.folder.path), model=None)
-            seen = {"digests": all_digests(pretraining.train.records)} if pretraining.config.uses_labels else {}
         else:
             init = self._init(method.get("init", IMAGENET if method.get("baseline") == "deep" else SCRATCH))
             # A default model is for runs from scratch; other weights bring their own.
             config = replace(config, init=init, model=config.model if init == SCRATCH else method["train"].get("model"))
-            start, seen = self._start(init, config.model), seen_by(init)
+            start = self._start(init, config.model)
         if "baseline" in method:
             _check_baseline(method)
         for train, validation, test in divisions:
             test.labels_as(train.labelled_classes())
-            trained = np.union1d(all_digests(train.records), seen.get("digests", np.zeros(0, np.uint64)))
-            if found_in(test.records, trained).any() or set(test.group_names()) & set(train.group_names()):
-                raise CgfastError(f"images or groups of {test.data.name} are trained on too; cgfast inspect lists them")
+            test.check_unseen(train.seen() | start.seen, "this cell")
             if "baseline" not in method:
                 Run(config, RunFolder(self._out), self._ranks, start, train, validation)
         identity = [[part and part.identity() for part in division] for division in divisions]
@@ -134,7 +132,7 @@ class Cells:
                     if ranks.leads:
                         outcomes.append(score_images(Detector.load(folder.path, ranks.device), test.data, test.indices))
                 elif ranks.leads:
-                    outcomes.append(self._baseline(job, select(train, None, job.config, ranks.say)[0], test))
+                    outcomes.append(self._baseline(job, select(train, None, job.config, Seen(), ranks.say)[0], test))
             ranks.from_leader(lambda: _write_results(job, np.concatenate(outcomes)))
 
     def _baseline(self, job: Job, train: Part, test: Part) -> np.ndarray:

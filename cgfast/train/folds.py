@@ -49,12 +49,22 @@ def by_share(everything: Part, share: float, seed: int) -> Folds:
     return _hold_out_each(everything, homes, np.array([1]))
 
 
-def by_column(everything: Part, column: str) -> Folds:
+def by_column(everything: Part, column: str, seed: int) -> Folds:
     columns = everything.data.catalog.columns
     if not columns:
         raise CgfastError(f"--hold-out needs a column of a manifest, and {everything.data.name} has none")
     check_choice("--hold-out column", column.lower(), columns)
-    return _hold_out_each(everything, np.array(columns[column.lower()]))
+    values, labels = np.array(columns[column.lower()], object), everything.labels
+    # Photos have no renderer. A value that is empty or has a whole class cannot be held out, so its groups are dealt.
+    spread = {""} | {
+        values[labels == label][0] for label in np.unique(labels) if len(set(values[labels == label])) == 1
+    }
+    held, dealt = np.array(sorted(set(values) - spread), object), np.isin(values, list(spread))
+    if len(held) < 2:
+        raise CgfastError(f"--hold-out {column} needs a class that comes with two values of it or more")
+    if dealt.any():
+        values[dealt] = held[partition(labels[dealt], everything.group_numbers()[dealt], [1] * len(held), seed)]
+    return _hold_out_each(everything, values)
 
 
 def cross_validate(
@@ -63,8 +73,11 @@ def cross_validate(
     if config.stage == "pretext" or (config.folds and config.hold_out):
         raise CgfastError("give one of --folds and --hold-out, and only with linear or finetune")
     folds = (
-        by_group(everything, config.folds, config.seed) if config.folds else by_column(everything, str(config.hold_out))
+        by_group(everything, config.folds, config.seed)
+        if config.folds
+        else by_column(everything, str(config.hold_out), config.seed)
     )
+    everything.check_unseen(start.seen, f"--init {start.init}")
     inner = replace(config, overwrite=False)
     runs = [
         Run(inner, RunFolder(folder.path / f"fold-{number}"), ranks, start, train, validation)
@@ -90,6 +103,7 @@ def _score(folds: Folds, runs: list[Run], everything: Part, folder: RunFolder) -
         by_fold.append({"held_out": name, "run": run.folder.path.name} | {key: scores[key] for key in keys})
     results = measure(classes, labels, probabilities, groups) | {
         "folds": by_fold,
+        "paused": detector.card.step < detector.card.steps,
         "sampling": detector.card.sampling,
         "metadata_only": shortcuts.metadata_score(data, by_cue=False),
     }

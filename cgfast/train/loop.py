@@ -55,6 +55,8 @@ class Loop:
                 closing(self._loader.steps(self.step, stop, lambda at: recipe.size_at(at, steps)))
             )
             self._logged_at = time.perf_counter()
+            if self.step == stop and self._validation:  # stopped last time while it validated
+                self.last_row = self._validate(self._validation)
             while self.step < stop:
                 asked = time.perf_counter()
                 batch = next(batches)

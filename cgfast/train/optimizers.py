@@ -82,7 +82,10 @@ def make_optimizers(module: nn.Module, recipe: Recipe, dtype: torch.dtype) -> li
     if recipe.head_first:
         head = [{"params": list(module.get_submodule("network.fc").parameters()), "span": (0, HEAD_FIRST_SHARE)}]
         everything = [group | {"lr": SECOND_STAGE_RATE * rate, "span": (HEAD_FIRST_SHARE, 1)} for group in groups]
-        optimizers += [torch.optim.Adam(head, rate), torch.optim.SGD(everything, momentum=MOMENTUM, fused=True)]
+        optimizers += [
+            torch.optim.Adam(head, rate, fused=True),
+            torch.optim.SGD(everything, momentum=MOMENTUM, fused=True),
+        ]
     elif recipe.optimizer == "lars":
         groups[0] |= {"decay": recipe.weight_decay, "weight_decay": 0.0}
         optimizers.append(Lars(groups, momentum=MOMENTUM))
@@ -98,4 +101,7 @@ def make_optimizers(module: nn.Module, recipe: Recipe, dtype: torch.dtype) -> li
         for group in optimizer.param_groups:
             group["peak"] = group["lr"]
             group.setdefault("span", (0, 1))
+            # Fused SGD leaves new momentum unwritten if its first step overflows in fp16, and then reads it.
+            for weight in group["params"] if isinstance(optimizer, torch.optim.SGD) else ():
+                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
     return optimizers

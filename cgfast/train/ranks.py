@@ -85,8 +85,11 @@ def join(device_name: str) -> Iterator[Ranks]:
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=count)
     try:
         yield Ranks(device, rank, count, dist.new_group(backend="gloo", timeout=timedelta(hours=12)))
-    finally:
-        dist.destroy_process_group()
+    except BaseException:
+        if device.type != "cuda":  # NCCL would wait here for ranks that are waiting for this one, and hide the error
+            dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()
 
 
 def average_in_rank_order(_: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:

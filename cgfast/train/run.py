@@ -28,8 +28,8 @@ from cgfast.train.methods.puzzles import ANGLES, Jigsaw, RotNet
 from cgfast.train.objectives import HeadFirst, Linear, Objective, Pretext, Supervised
 from cgfast.train.ranks import Ranks
 from cgfast.train.recipes import choose_recipe, name_of
-from cgfast.train.selection import Part, save_seen, select
-from cgfast.train.start import Start, seen_by
+from cgfast.train.selection import Part, select
+from cgfast.train.start import Start
 from cgfast.train.step import Stepper
 
 WHITENING_CROPS, WHITENING_SIDE = 64, 64
@@ -42,7 +42,7 @@ class Run:
         self, config: Config, folder: RunFolder, ranks: Ranks, start: Start, train: Part, validation: Part | None
     ) -> None:
         self.folder, self.ranks, self.start = folder, ranks, start
-        self.train, self.validation = select(train, validation, config, ranks.say)
+        self.train, self.validation = select(train, validation, config, start.seen, ranks.say)
         self.recipe = choose_recipe(config, len(self.train), ranks.count)
         self.method = config.method if config.stage == "pretext" else "supervised"
         self.task = PretextTask(config.task) if self.method == "manipulations" else None
@@ -56,6 +56,7 @@ class Run:
             each.name: getattr(self.recipe, each.name) for each in fields(Config) if hasattr(self.recipe, each.name)
         }
         self.config = replace(config, **filled, recipe=name_of(config), init=start.init, model=start.architecture)
+        self._filled = {key: value for key, value in self.config.settings().items() if getattr(config, key) is None}
         self._probes = (config.stage, self.config.recipe) == ("linear", "fast")
         self._dtype = choose_dtype(config.precision, ranks.device)
         check_size(start.architecture, self.recipe.start_size or self.recipe.size)
@@ -83,8 +84,8 @@ class Run:
         stepper = Stepper(objective, self.recipe, self.config, self.ranks, self.recipe.epochs * len(loader))
         loop = Loop(stepper, loader, self._validation_loader(), self.folder, self.config)
         loop.run()
-        self.ranks.from_leader(lambda: self._finish(objective.result(), loop.step, stepper.steps))
-        return loop.last_row
+        final = self.ranks.from_leader(lambda: self._finish(objective.result(), loop.step, stepper.steps))
+        return final or loop.last_row
 
     def _objective(self, network: Network) -> Objective:
         if self.task:
@@ -110,7 +111,7 @@ class Run:
         }
         norm_batch = self.recipe.batch_size / self.config.accumulate / (1 if self.config.sync_bn else self.ranks.count)
         facts = {"ranks": self.ranks.count, "batch_norm_batch": norm_batch, "torch": str(torch.__version__)}
-        self.folder.claim(self.config, inputs, facts)
+        self.folder.claim(self.config, inputs, facts | {"filled": self._filled})
         return self.folder.is_finished()
 
     def _loader(self) -> Loader:
@@ -159,16 +160,20 @@ class Run:
         row = {"step": 1} | probe.fit_head(network, features, labels, self.train.group_numbers(), self.config.seed)
         with closing(MetricsLog(self.folder, 0)) as log:
             log.write(row)
-        self._finish(network, 1, 1)
-        return row
+        return row | self._finish(network, 1, 1)
 
-    def _finish(self, network: Network, step: int, steps: int) -> None:
+    def _finish(self, network: Network, step: int, steps: int) -> dict[str, Any]:
+        """Save the model. Returns its accuracy on the validation images as `evaluate` would score them."""
         card = self._card(step, steps)
-        save_seen(self.folder, self.train, self.validation, seen_by(self.start.init))
+        seen = self.train.seen() | self.start.seen
+        seen.validation_digests = self.validation.seen().digests if self.validation else seen.validation_digests
+        seen.save(self.folder)
+        row = {}
         if self.validation and self.config.uses_labels:
             detector = Detector.of_network(network, card, self.folder, self.ranks.device)
             probabilities = score_images(detector, self.validation.data, self.validation.indices)
             labels = self.validation.labels_as(self.classes)
+            row = {"val_accuracy": float((probabilities.argmax(1) == labels).mean())}
             card.temperature = fit_temperature(probabilities, labels)
             save_arrays(
                 self.folder.validation, probabilities=with_temperature(probabilities, card.temperature), labels=labels
@@ -180,6 +185,7 @@ class Run:
             self.folder.checkpoint.unlink(missing_ok=True)
         paused = "" if step == steps else f", paused at step {step:,} of {steps:,}"
         self.ranks.say(f"wrote {self.folder.model}{paused}")
+        return row
 
     def _card(self, step: int, steps: int) -> Card:
         config, recipe = self.config, self.recipe

@@ -13,9 +13,8 @@ from cgfast.data.dataset import Dataset, concatenate
 from cgfast.data.opening import open_dataset, open_splits
 from cgfast.data.splits import group_numbers, partition, take_fraction
 from cgfast.errors import CgfastError
-from cgfast.files import save_arrays
 from cgfast.runs.config import Config
-from cgfast.runs.folder import RunFolder
+from cgfast.runs.seen import Seen
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 2000
@@ -50,9 +49,19 @@ class Part:
             raise CgfastError(f"training needs two classes or more, and {self.data.name} has only {classes[0]!r}")
         return classes
 
-    def group_names(self) -> list[str]:
-        groups = self.data.groups
-        return sorted({groups[index] for index in self.indices.tolist()} - {""}) if groups else []
+    def seen(self) -> Seen:
+        groups = {self.data.groups[index] for index in self.indices.tolist()} if self.data.groups else set()
+        return Seen(all_digests(self.records), np.array(sorted(groups - {""}), str))
+
+    def among(self, seen: Seen) -> np.ndarray:
+        """Which of these images, or of their groups, were seen."""
+        return found_in(self.records, seen.digests) | seen.has_groups(self.data.groups, self.indices)
+
+    def check_unseen(self, seen: Seen, by: str) -> None:
+        if count := self.among(seen).sum():
+            raise CgfastError(
+                f"{count:,} test images of {self.data.name}, or their groups, were trained on too, by {by}"
+            )
 
     def group_numbers(self) -> np.ndarray:
         return group_numbers(len(self.data), self.data.groups, self.data.records["digest"])[self.indices]
@@ -73,16 +82,6 @@ def whole(data: Dataset) -> Part:
     return Part(data, np.arange(len(data)))
 
 
-def save_seen(folder: RunFolder, train: Part, validation: Part | None, earlier: dict[str, np.ndarray]) -> None:
-    """Note the images of this run, and those that its starting weights had seen."""
-    save_arrays(
-        folder.seen,
-        digests=np.union1d(all_digests(train.records), earlier.get("digests", np.zeros(0, np.uint64))),
-        groups=np.array([*train.group_names(), *earlier.get("groups", ())], str),
-        validation_digests=all_digests((validation or train.take(np.arange(0))).records),
-    )
-
-
 def open_parts(config: Config) -> tuple[Part, Part | None]:
     """--data and --val-data. A source with splits gives its train split, and its val split by default."""
     if not config.data:
@@ -100,15 +99,15 @@ def open_parts(config: Config) -> tuple[Part, Part | None]:
     return whole(data), whole(validation.matching(data.catalog.processing)) if validation else None
 
 
-def select(train: Part, validation: Part | None, config: Config, say: Callable[[str], Any]) -> tuple[Part, Part | None]:
+def select(
+    train: Part, validation: Part | None, config: Config, earlier: Seen, say: Callable[[str], Any]
+) -> tuple[Part, Part | None]:
     """Apply --fraction, keep validation apart from training, and hold photos out for a pretext run."""
     if config.fraction < 1:
         groups = np.arange(len(train)) if config.ignore_groups else train.group_numbers()
         train = train.take(take_fraction(train.labels, groups, config.fraction, config.seed))
     if validation:
-        shared = found_in(validation.records, all_digests(train.records))
-        if validation.data.groups:
-            shared |= np.isin(np.array(validation.data.groups)[validation.indices], train.group_names())
+        shared = validation.among(train.seen() | earlier)
         if shared.any():
             say(
                 f"left out {shared.sum():,} of {len(shared):,} validation images: they, or their groups, are trained on"

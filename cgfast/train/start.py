@@ -1,30 +1,20 @@
 """The weights that a run starts from."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 from torch import nn
 
 from cgfast.data.catalog import checksum
-from cgfast.models.network import ENET, RESNETS, TIMM, Network, Weights
+from cgfast.models.network import ENET, RESNETS, Network, Weights
 from cgfast.runs.config import Config
-from cgfast.runs.folder import RunFolder, load_arrays
-from cgfast.runs.model_file import SCRATCH, model_path, read_card, starting_point
+from cgfast.runs.model_file import SCRATCH, imagenet, starting_point
+from cgfast.runs.seen import Seen
 from cgfast.train.probe import Features
 from cgfast.train.recipes import Recipe, name_of
 
 EARLY_LAYERS = ("conv1", "bn1", "layer1", "layer2")
-
-
-def seen_by(init: str | None) -> dict[str, np.ndarray]:
-    """What the weights of `init` were trained on with labels, if a run of ours made them."""
-    if init in (None, SCRATCH) or str(init).startswith(TIMM):
-        return {}
-    path = model_path(Path(str(init)))
-    card, seen = read_card(path), RunFolder(path.parent).seen
-    return load_arrays(seen) if card and card.used_labels and seen.is_file() else {}
 
 
 @dataclass
@@ -34,14 +24,16 @@ class Start:
     init: str
     architecture: str
     weights: Weights | None
+    seen: Seen = field(default_factory=Seen)
     features: Features = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        init, model = config.init or SCRATCH, config.model
-        if not config.init and config.stage != "pretext" and name_of(config) == "fast" and model != ENET:
-            init, model = TIMM + (model or "resnet50").removeprefix(TIMM), None
-        return cls(init, *starting_point(init, model))
+        pretrained = config.stage != "pretext" and name_of(config) == "fast" and config.model != ENET
+        init, model = (
+            (config.init or SCRATCH, config.model) if config.init or not pretrained else (imagenet(config.model), None)
+        )
+        return cls(init, *starting_point(init, model), Seen.by(init))
 
     def identity(self) -> str:
         if self.weights is None:

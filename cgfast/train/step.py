@@ -34,7 +34,7 @@ class Stepper:
         self.tally = Tally(objective.classes, ranks)
 
     def __call__(self, batch: Batch, step: int) -> None:
-        """Nothing here waits for the device."""
+        """Nothing here waits for the device, except torch's SyncBatchNorm and fp16 scaling with Muon or LARS."""
         active = self._begin(step)
         inputs, targets = self.objective.samples(batch, self.dtype)
         parts = list(zip(inputs.tensor_split(self._passes), targets.tensor_split(self._passes), strict=True))

@@ -47,6 +47,7 @@ assert not {{"torch", "numba"}} & sys.modules.keys()
         ("convert {toy}/train x.beton --fraction 20", "at most 1"),
         ("convert {toy}/train x.beton --split 1", "two or three"),
         ("convert {toy}/train x.beton --short-side 0", "--short-side"),
+        ("convert {toy}/train . --split 80,20", "OUT must name"),
         ("inspect file", "not a dataset"),
         ("inspect {toy}/train/cg/00.jpg", "not a dataset"),
         ("inspect .", "no images"),

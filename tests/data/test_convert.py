@@ -105,6 +105,8 @@ def test_a_kill_leaves_nothing_that_looks_finished(source, tmp_path, cli):
     finish(process, succeeds=False)
     assert not (tmp_path / "x.beton").exists()
     cli("inspect", *tmp_path.glob(".*partial"), fails="damaged")
+    cli("convert", source / "photo", tmp_path / "x.beton")
+    assert not list(tmp_path.glob(".*"))
 
 
 def test_splits_by_ratio_share_no_group_and_no_copy(source, tmp_path, cli):
@@ -123,6 +125,14 @@ def test_splits_by_ratio_share_no_group_and_no_copy(source, tmp_path, cli):
     assert not any(
         shared["images"] or shared["groups"] for each in (first, *first["others"]) for shared in each["shared"]
     )
+
+
+def test_a_resaved_copy_does_not_reach_a_later_split(tmp_path, cli):
+    for n in range(24):
+        write(tmp_path / f"set/{n}.png", encode(picture(n // 2), "PNG") + bytes(n % 2))
+    cli("convert", tmp_path / "set", tmp_path / "x.beton", "--split", "50,50")
+    train, test = (cgfast.open_dataset(tmp_path / f"x-{name}.beton") for name in ("train", "test"))
+    assert len(test) < len(train) == 12 and not audit.overlap(test, train)["images"]
 
 
 def test_pages_grow_with_the_data_and_no_sample_crosses_one(tmp_path, monkeypatch):

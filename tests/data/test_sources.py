@@ -87,15 +87,42 @@ def test_manifests_as_people_save_them(folder, saved):
         ("path,split\nin/b.jpg,holdout\n", "unknown split 'holdout'"),
         ("path,group,split\nin/b.jpg,g,train\nin/Küche 1.jpg,g,test\n", "would leak"),
         ("path\n", "no images"),
+        (MANIFEST.replace(",a", ',"a'), "a quote is opened and not closed"),
     ],
 )
 def test_faulty_manifests_name_the_cause(folder, cli, text, message):
     cli("convert", write(folder / "list.csv", text), folder / "x.beton", fails=message)
 
 
-def test_a_folder_takes_its_groups_from_its_manifest(tmp_path):
-    write(write_classes(tmp_path, 2) / "manifest.csv", "path,group\ncg/00.jpg,scene\ncg/01.jpg,scene\n")
-    assert cgfast.open_dataset(tmp_path).groups == ["scene", "scene", "", ""]
+@pytest.mark.parametrize("start", ["", "set/", "C:\\data\\set\\"])
+def test_folders_and_archives_use_the_manifest_in_them(tmp_path, start):
+    write(
+        write_classes(tmp_path / "set", 2) / "manifest.csv",
+        f"path,group\n{start}cg/00.jpg,scene\n{start}cg/01.jpg,scene\n",
+    )
+    for source in (tmp_path / "set", tmp_path / shutil.make_archive(tmp_path / "packed", "gztar", tmp_path, "set")):
+        found = sorted((entry.label, (entry.columns or {}).get("group")) for entry in find_images(source).entries)
+        assert found == [("cg", "scene")] * 2 + [("photo", None)] * 2
+
+
+def test_a_manifest_in_a_folder_gives_labels_and_splits_or_an_error(folder, cli):
+    write(folder / "manifest.csv", "path,label,split\nin/Küche 1.jpg,cg,train\nin/b.jpg,photo,test\n")
+    assert [row[1:] for row in listing(folder)] == [("cg", "train"), ("photo", "test")]
+    for text, message in (("path,label\nin/b.jpg,cg\n", "leaves out"), ("path,group\nc.jpg,g\n", "names none")):
+        cli("inspect", write(folder / "manifest.csv", text).parent, fails=message)
+
+
+def test_archives_in_a_folder(tmp_path, cli):
+    for seed, name in enumerate(("train", "test")):
+        write_classes(tmp_path / name, 2, seed)
+        shutil.make_archive(tmp_path / "packed" / name, "zip", tmp_path, name)
+    assert {row[1:] for row in listing(tmp_path / "packed")} == {
+        (c, s) for c in ("cg", "photo") for s in ("train", "test")
+    }
+    shutil.copy(tmp_path / "packed/test.zip", tmp_path / "train")
+    cli(
+        "convert", tmp_path / "train", tmp_path / "x.beton", "--strict", fails="test.zip: an archive among loose images"
+    )
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])

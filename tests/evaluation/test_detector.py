@@ -109,6 +109,10 @@ def test_a_runs_processing_is_applied_once_wherever_images_come_from(toy, tmp_pa
     for data in (tmp_path / "test.beton", toy / "test.beton"):
         assert np.allclose(evaluate(detector, cgfast.open_dataset(data)).probabilities, expected, atol=1e-6)
         assert np.allclose(table(detector.predict(data)), expected, atol=1e-6)
+    assert [bool(each.warning) for each in detector.predict([picture(0, 10, 10), picture(0, 400, 400)])] == [
+        True,
+        False,
+    ]
     cli("predict", tmp_path / "run", toy / "test", "--false-alarm", 0.1, fails="--val-data")
 
 

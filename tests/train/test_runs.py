@@ -8,7 +8,6 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cgfast import Detector
 from cgfast.runs.folder import RunFolder
@@ -35,6 +34,8 @@ def equal(a, b):
 
 
 def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, toy):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     assert "equalize" in train("pretext", "pre", "--log-every 2").out
     run = tmp_path / "pre"
     torchvision.models.resnet18(num_classes=9).load_state_dict(weights(run))
@@ -72,7 +73,7 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
 @pytest.mark.parametrize(
     ("stage", "flags"),
     [
-        ("pretext", "--recipe fast --crops 2 --start-size 16"),
+        ("pretext", "--recipe fast --crops 2 --start-size 16 --precision auto"),
         ("linear", "--recipe paper"),
         ("finetune", "--init scratch --accumulate 2"),
     ],
@@ -165,6 +166,50 @@ def test_cross_validation_tests_each_group_once_and_apart(train, tmp_path, manif
     trained = np.concatenate([np.load(path)["groups"] for path in (tmp_path / "cv").glob("fold-*/seen.npz")])
     assert np.unique(trained, return_counts=True)[1].tolist() == [folds - 1] * 20
     assert train("linear", "cv", f"--init scratch {flags}", data=manifest).err.count("already finished") == folds
+
+
+def test_photos_are_dealt_among_held_out_renderers(train, tmp_path, toy):
+    rows = [
+        f"{file},{file.parent.name},{'xy'[n % 2] * (n < 20)}"
+        for n, file in enumerate(sorted((toy / "val").glob("*/*")))
+    ]
+    train(
+        "linear",
+        "cv",
+        "--init scratch --hold-out renderer",
+        data=write(tmp_path / "m.csv", "\n".join(["path,label,renderer", *rows])),
+    )
+    folds = json.loads((tmp_path / "cv/results.json").read_text())["folds"]
+    assert [(fold["held_out"], fold["samples"]) for fold in folds] == [("x", 20), ("y", 20)]
+
+
+def test_folds_refuse_weights_that_were_trained_on_them(train, detector_run, cli, toy, tmp_path):
+    train("linear", "cv", f"--init {detector_run} --folds 2", fails="were trained on too")
+    cli("baseline", "deep", toy / "train", "--init", detector_run, "--out", tmp_path / "b", fails="were trained on too")
+
+
+def test_a_restarted_job_does_not_overwrite_its_own_progress(train, monkeypatch):
+    train("pretext", "run", "--overwrite --max-steps 1")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "resuming at step 1" in train("pretext", "run", "--overwrite --max-steps 2").err
+
+
+def test_flags_on_top_of_a_config_reach_what_the_recipe_derives(train, cli, tmp_path):
+    train("pretext", "run", "--max-steps 1")
+    for flags, expected in (("--batch-size 16", ["sgd", 0.1 / 16, 2]), ("--recipe fast", ["muon", 2e-3, 2])):
+        cli(
+            "train",
+            "--config",
+            tmp_path / "run/config.json",
+            "--out",
+            tmp_path / "new",
+            "--overwrite",
+            "--max-steps",
+            1,
+            *flags.split(),
+        )
+        saved = json.loads((tmp_path / "new/config.json").read_text())
+        assert [saved[key] for key in ("optimizer", "learning_rate", "epochs")] == expected
 
 
 def test_a_fraction_of_the_labels(train, tmp_path, manifest):

@@ -107,8 +107,7 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_nccl(toy, tmp_path):
-    finish(
-        torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", "--sync-bn", "--compile", "off"))
-    )
+@pytest.mark.parametrize("flags", ["--sync-bn --compile off", "--compile on"])
+def test_nccl(toy, tmp_path, flags):
+    finish(torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", *flags.split())))
     assert read_metrics(RunFolder(tmp_path / "run"))[-1]["step"] == 4
