@@ -27,7 +27,7 @@ RUNS = {
     "paper, 7 epochs": {"recipe": "paper", "batch_size": 64, "epochs": 7},
     "fast, 3 epochs": {"recipe": "fast", "epochs": 3},
     "fast, 7 epochs (default)": {"recipe": "fast"},
-    "fast, 28 epochs": {"recipe": "fast", "epochs": 28},
+    "fast, 14 epochs": {"recipe": "fast", "epochs": 14},
     "random weights": None,
 }
 

@@ -23,6 +23,8 @@ Samples = tuple[torch.Tensor, torch.Tensor]
 class Objective(nn.Module):
     """Classification of whatever `samples` makes. Only `forward` is compiled and distributed."""
 
+    input_share = 1.0
+    """The side of the network's input, as a share of the crop's."""
     skips_parameters = False
     """Whether some steps leave trainable parameters without a gradient, which DDP must be told."""
 

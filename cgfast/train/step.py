@@ -18,12 +18,20 @@ from cgfast.train.recipes import Recipe
 from cgfast.train.sync_bn import synchronise_batch_norm
 from cgfast.train.tally import Tally
 
+# Below this, a ResNet's last strided convolution gets a 1x1 map, for which oneDNN's bf16 weight gradient is garbage.
+MIN_CPU_BF16_SIDE = 18
+
 
 class Stepper:
     def __init__(self, objective: Objective, recipe: Recipe, config: Config, ranks: Ranks, steps: int) -> None:
         self.objective, self.recipe, self.ranks, self.steps = objective, recipe, ranks, steps
         self._seed, self._passes = config.seed, config.accumulate
         self.dtype = choose_dtype(config.precision, ranks.device)
+        if (
+            ranks.device.type == "cpu"
+            and (recipe.start_size or recipe.size) * objective.input_share < MIN_CPU_BF16_SIDE
+        ):
+            self.dtype = torch.float32
         if config.sync_bn and ranks.count > 1:
             synchronise_batch_norm(objective, ranks.device)
         objective.to(ranks.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]

@@ -74,6 +74,7 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
     ("stage", "flags"),
     [
         ("pretext", "--recipe fast --crops 2 --start-size 16 --precision auto"),
+        ("pretext", "--recipe fast --precision auto"),
         ("linear", "--recipe paper"),
         ("finetune", "--init scratch --accumulate 2"),
     ],

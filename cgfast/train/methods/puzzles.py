@@ -45,6 +45,8 @@ def far_apart_permutations(count: int) -> np.ndarray:
 class Jigsaw(Objective):
     """A crop of 255 px has nine cells of 85, and each gives a patch of 64; other sizes keep those proportions."""
 
+    input_share = 64 / 255
+
     def __init__(self, network: Network, width: int = 1000) -> None:
         super().__init__(network, [])
         network.fc.requires_grad_(False)
@@ -54,7 +56,7 @@ class Jigsaw(Objective):
 
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         draws, cell = _draw(batch.seeds, 20), batch.images.shape[-1] // 3
-        side = round(cell * 64 / 85)
+        side = round(3 * cell * self.input_share)
         labels = draws[:, 0] % PERMUTATIONS
         cells, jitter = self.permutations[labels], draws[:, 2:].view(-1, 2, 9) % (cell - side + 1)
         places = batch.images.unfold(2, side, 1).unfold(3, side, 1)
