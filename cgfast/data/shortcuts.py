@@ -46,10 +46,13 @@ def metadata_score(data: Dataset, by_cue: bool = True) -> dict[str, Any] | None:
     """Balanced accuracy in grouped folds of a forest that sees only file metadata; None if it cannot be measured."""
     groups = group_numbers(len(data), data.groups, data.records["digest"])
     chosen = take_fraction(data.labels, groups, min(1.0, MAX_SAMPLES / len(data)), seed=0)
-    labels, groups = data.labels[chosen], groups[chosen]
-    classes = np.unique(labels)
-    if len(classes) < 2 or min(len(np.unique(groups[labels == label])) for label in classes) < 2:
+    pairs = np.unique(np.stack([data.labels[chosen], groups[chosen]]), axis=1)
+    classes, group_counts = np.unique(pairs[0], return_counts=True)
+    classes = classes[group_counts > 1]  # a class of one group cannot be both learnt and tested
+    if len(classes) < 2:
         return None
+    chosen = chosen[np.isin(data.labels[chosen], classes)]
+    labels, groups = data.labels[chosen], groups[chosen]
     folds = partition(labels, groups, [1] * FOLDS, seed=0)
     cues = {name: values[chosen, None] for name, values in _cues(data).items()}
     score = _cross_validate(np.hstack(list(cues.values())), labels, folds, trees=50)

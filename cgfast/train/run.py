@@ -46,12 +46,7 @@ class Run:
         self.recipe = choose_recipe(config, len(self.train), ranks.count)
         self.method = config.method if config.stage == "pretext" else "supervised"
         self.task = PretextTask(config.task) if self.method == "manipulations" else None
-        others = ANGLES if self.method == "rotnet" else []
-        self.classes = (
-            self.task.classes if self.task else self.train.labelled_classes() if config.uses_labels else others
-        )
-        if self.task and len(self.classes) < 2:
-            raise CgfastError("a pretext task needs two classes or more")
+        self.classes = self._classes(config)
         filled = {
             each.name: getattr(self.recipe, each.name) for each in fields(Config) if hasattr(self.recipe, each.name)
         }
@@ -62,6 +57,13 @@ class Run:
         check_size(start.architecture, self.recipe.start_size or self.recipe.size)
         if self.validation and config.uses_labels:
             self.validation.labels_as(self.classes)
+
+    def _classes(self, config: Config) -> list[str]:
+        if config.uses_labels:
+            return self.train.labelled_classes()
+        if self.task and len(self.task.classes) < 2:
+            raise CgfastError("a pretext task needs two classes or more")
+        return self.task.classes if self.task else ANGLES if self.method == "rotnet" else []
 
     def execute(self) -> dict[str, Any]:
         """Train, or carry on. Returns the latest metrics."""
@@ -77,6 +79,10 @@ class Run:
             f"{self.ranks.count} x {self.ranks.device.type}; {len(self.train):,} images to train{held}"
         )
         if self._probes:
+            if {"epochs", "learning_rate"} - self._filled.keys():
+                self.ranks.say(
+                    "the fast probe is fitted in one go; --epochs and --learning-rate are for --recipe paper"
+                )
             return self.ranks.from_leader(lambda: self._probe(network))
         loader = self._loader()
         if self.recipe.initialisation == "whitened" and self.start.weights is None and network.architecture in RESNETS:

@@ -14,6 +14,7 @@ def confounded(tmp_path):
 
 
 def test_a_shortcut_is_named_and_its_remedy_works(confounded, tmp_path, cli):
+    write(confounded / "rare/only.jpg", encode(picture(99)))
     (found,) = cli("inspect", confounded, "--json").objects
     assert found["metadata_only"]["balanced_accuracy"] > 0.95
     assert found["by_class"]["cg"]["jpeg_quality"] == {"min": 95, "median": 95, "max": 95}

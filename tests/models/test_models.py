@@ -96,7 +96,10 @@ def test_a_whitened_stem_decorrelates_its_input():
 def test_published_weights_load_into_torchvisions_architecture():
     import timm
 
-    architecture, found = starting_point("timm:resnet18.a1_in1k", None)
+    try:
+        architecture, found = starting_point("timm:resnet18.a1_in1k", None)
+    except CgfastError as error:
+        pytest.skip(str(error))  # no way to the model hub
     (network := Network(architecture, 2).eval()).load_backbone(found, "timm")
     images = torch.randn(1, 3, 64, 64)
     expected = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(images)

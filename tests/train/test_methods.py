@@ -200,3 +200,14 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
         assert all(torch.allclose(one[key], two[key], atol=5e-4) for key in one), method
         (alone,), (together,) = (read_metrics(RunFolder(tmp_path / f"{method}{ranks}")) for ranks in (1, 2))
         assert together["loss"] == pytest.approx(alone["loss"], rel=1e-3), method
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_every_method_learns_on_real_photos(cli, shared, tmp_path, method):
+    data = shared / "data" / ("cg-vs-photo" if method == "supervised" else "photos")
+    flags = f"--model resnet18 --size {72 if method == 'jigsaw' else 32} --batch-size 32 --epochs 8 --head-width 128"
+    cli("train", "pretext", "--method", method, "--data", data, "--out", tmp_path / "run", *flags.split())
+    losses = [row["loss"] for row in read_metrics(RunFolder(tmp_path / "run")) if row["epoch"].is_integer()]
+    print(method, np.round(losses, 3))
+    assert losses[-1] < 0.99 * losses[method == "moco"]  # MoCo's first epoch has easy, random negatives
