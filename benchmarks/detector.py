@@ -62,8 +62,8 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
             train(Config("linear", out=str(folder / "probe"), init=init, folds=5, overwrite=True, **common))
         )
 
-    unseen = train(Config("finetune", out=str(folder / "sources"), hold_out="source", **common))
-    scores["each source held out"] = brief(unseen)
+    unseen = train(Config("finetune", out=str(folder / "sources"), hold_out="source", model="resnet18", **common))
+    scores["each source held out, ResNet-18"] = brief(unseen)
     by_source = {
         fold["held_out"]: {"samples": fold["samples"], "accuracy": round(fold["accuracy"], 3)}
         for fold in unseen["folds"]

@@ -38,7 +38,7 @@ class Recipe:
     """Crops that make one sample."""
     l1_penalty: float = 0.0
     initialisation: str = "default"
-    """Of the weights that --init does not give: "default", "whitened" (the stem) or "glorot"."""
+    """Of the weights that --init does not give: "default", "goyal", "glorot" or "whitened" (the stem)."""
     head_first: bool = False
 
     def rate_factor(self, step: int, steps: int) -> float:
@@ -57,7 +57,7 @@ class Recipe:
         return self.start_size + (self.size - self.start_size) * phase // len(GROWTH) // 8 * 8
 
 
-_PRETEXT = Recipe(105, "sgd", 0.1, 1e-4)
+_PRETEXT = Recipe(105, "sgd", 0.1, 1e-4, initialisation="goyal")
 _TWO_VIEWS = Recipe(105, "lars", 0.3, 1e-6, "cosine", warm_up=10 / 105, views=2)
 _REZENDE = Recipe(200, "adam", 1e-3, batch_size=32, crop="whole", drops=(), initialisation="glorot")
 

@@ -48,6 +48,12 @@ class Start:
                 nn.init.xavier_uniform_(layer.weight)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
+        if recipe.initialisation == "goyal" and self.architecture in RESNETS:
+            # Goyal et al. (2017): each residual block starts as the identity, which steadies the first, high rate.
+            nn.init.normal_(network.fc.weight, std=0.01)
+            for block in network.modules():
+                if hasattr(block, "downsample"):
+                    nn.init.zeros_(block.get_parameter("bn3.weight" if hasattr(block, "bn3") else "bn2.weight"))
         if self.weights is not None:
             network.load_backbone(self.weights, self.init)
             for name in EARLY_LAYERS if recipe.freeze_early and self.architecture in RESNETS else ():
