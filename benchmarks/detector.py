@@ -1,7 +1,6 @@
 """The default fine-tuning recipe on --labelled: five grouped folds, the same with changed test images, and with
 each source held out. Also the linear probe from ImageNet weights, before and after the pretext task."""
 
-import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -35,9 +34,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
     keep_freed_memory()
     convert(args.labelled, path := folder / "x.beton")
     common, everything = {"data": [str(path)], "device": settings.device}, whole(open_dataset(path))
-    start = time.perf_counter()
     scores = {"five folds": brief(train(Config("finetune", out=str(folder / "folds"), folds=5, **common)))}
-    seconds = (time.perf_counter() - start) / 5
     for processing in (EQUALISED, HARSHER):
         convert(args.labelled, folder / "y.beton", Options(processing=processing, tiles=False, overwrite=True))
         changed, probabilities = open_dataset(folder / "y.beton"), np.zeros((len(everything), 2))
@@ -68,7 +65,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
         fold["held_out"]: {"samples": fold["samples"], "accuracy": round(fold["accuracy"], 3)}
         for fold in unseen["folds"]
     }
-    return {"seconds_a_fold": round(seconds), "scores": scores, "by_source": by_source}
+    return {"scores": scores, "by_source": by_source}
 
 
 if __name__ == "__main__":
