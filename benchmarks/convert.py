@@ -22,14 +22,9 @@ def at_scale(photos: list[Path], count: int, folder: Path) -> dict[str, Any]:
     for number in range(count):
         (source / f"{number % 1000}").mkdir(parents=True, exist_ok=True)
         (source / f"{number % 1000}/{number}.jpg").symlink_to(photos[number % len(photos)].resolve())
-    done, inspected = cgfast("convert", source, out, "--no-tiles"), cgfast("inspect", out)
+    done = cgfast("convert", source, out, "--no-tiles")
     out.unlink()
-    return {
-        "images": count,
-        "seconds": done["seconds"],
-        "peak_mb": done["peak_mb"],
-        "inspect_seconds": inspected["seconds"],
-    }
+    return {"images": count, "seconds": done["seconds"], "peak_mb": done["peak_mb"]}
 
 
 def open_seconds(path: Path, count: int = 1_280_000) -> float:

@@ -33,6 +33,8 @@ def run(settings: Settings) -> dict[str, Any]:
         if settings.has("ffcv"):
             from cgfast.bench.peers.loaders import write_with_ffcv
 
+            write_with_ffcv(files[:8], out, "jpg", settings.cores)  # so that importing it is not timed
+            out.unlink()
             writers["FFCV, JPEG mode"] = lambda out: write_with_ffcv(files, out, "jpg", settings.cores)
         sizes = {}
 

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import what they need only when they run."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -22,6 +23,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
     args = build_parser().parse_args(argv)
     warnings.filterwarnings("ignore", module="PIL")  # about metadata; a file that cannot be used is reported anyway
     from cgfast.machine import keep_freed_memory

@@ -98,7 +98,8 @@ def _checked_rows(path: Path, data: bytes | None = None) -> list[tuple[int, str,
                 raise CgfastError(f"{where}: the {column} is empty; fill it in or delete the line")
         for column in ("label", "group"):
             value = row.get(column, "")
-            if (earlier := spellings.setdefault((column, " ".join(value.casefold().split())), value)) != value:
+            plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).rstrip(".\0")
+            if (earlier := spellings.setdefault((column, plain), value)) != value:
                 raise CgfastError(f"{where}: the {column} {value!r} was spelled {earlier!r} before; use one spelling")
         if "split" in row:
             if row["split"].lower() not in SPLIT_NAMES:

@@ -117,7 +117,7 @@ class Config:
 
 
 def flag(name: str) -> str:
-    return "the stage" if name == "stage" else "--" + name.replace("_", "-")
+    return name if name == "stage" else "--" + name.replace("_", "-")
 
 
 def value_type(annotation: Any) -> type:
@@ -128,7 +128,7 @@ def value_type(annotation: Any) -> type:
 
 def check_version(found: object, name: object) -> None:
     if found != VERSION:
-        raise CgfastError(f"{name} has format version {found} and this cgfast reads {VERSION}; upgrade cgfast")
+        raise CgfastError(f"{name} has format version {found!r} and this cgfast reads {VERSION}; upgrade cgfast")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -83,6 +83,7 @@ def test_manifests_as_people_save_them(folder, saved):
         (MANIFEST + "in/b.jpg,other,b\n", "line 4: in/b.jpg is listed twice"),
         (MANIFEST.replace("rendu 3D", ""), "line 2: the label is empty"),
         (MANIFEST.replace("rendu 3D", "ÉTÉ"), "one spelling"),
+        (MANIFEST.replace("rendu 3D", "été."), "one spelling"),
         (MANIFEST.replace("rendu 3D", "a,b"), "line 2: more cells"),
         ("path,split\nin/b.jpg,holdout\n", "unknown split 'holdout'"),
         ("path,group,split\nin/b.jpg,g,train\nin/Küche 1.jpg,g,test\n", "would leak"),
