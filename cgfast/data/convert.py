@@ -74,7 +74,8 @@ def convert(source_path: Path, out: Path, options: Options | None = None) -> lis
         note(message)
     ingester = Ingester(options.processing, options.store == "raw", jpegtran, options.strict, options.workers)
     settings = {key: getattr(options, key) for key in ("store", "fraction", "ignore_groups", "seed")}
-    written, taken = [], set[int]()
+    written: list[Written] = []
+    taken: set[int] = set()
     with ExitStack() as unfinished:  # no split takes its name until all are whole
         for name, entries in parts.items():
             remove_abandoned(paths[name])
