@@ -1,5 +1,5 @@
 """The default fine-tuning recipe on --labelled: five grouped folds, the same with changed test images, and with
-each source held out. Also the linear probe from ImageNet weights, before and after the pretext task."""
+each source held out."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -46,21 +46,10 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
             measure(changed.classes, changed.labels, probabilities, everything.group_numbers())
         )
 
-    imagenet, pretext = "timm:resnet18.a1_in1k", str(folder / "pretext")
-    train(
-        Config(data=[str(settings.data)], out=pretext, init=imagenet, recipe="fast", size=112, device=settings.device)
+    unseen = train(
+        Config("finetune", out=str(folder / "sources"), hold_out="source", model="resnet18", epochs=3, **common)
     )
-    for name, init in (
-        ("ResNet-50, ImageNet", None),
-        ("ResNet-18, ImageNet", imagenet),
-        ("ResNet-18, ImageNet then pretext", pretext),
-    ):
-        scores[f"linear probe, {name}"] = brief(
-            train(Config("linear", out=str(folder / "probe"), init=init, folds=5, overwrite=True, **common))
-        )
-
-    unseen = train(Config("finetune", out=str(folder / "sources"), hold_out="source", model="resnet18", **common))
-    scores["each source held out, ResNet-18"] = brief(unseen)
+    scores["each source held out, ResNet-18 for 3 epochs"] = brief(unseen)
     by_source = {
         fold["held_out"]: {"samples": fold["samples"], "accuracy": round(fold["accuracy"], 3)}
         for fold in unseen["folds"]

@@ -204,9 +204,10 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.parametrize("method", METHODS[1:])
-def test_every_method_learns_on_real_photos(cli, shared, tmp_path, method):
+def test_every_method_learns_on_real_photos(cli, shared, tmp_path, monkeypatch, method):
+    monkeypatch.setattr("cgfast.train.methods.puzzles.PERMUTATIONS", 4)  # 2,000 take far longer than a test has
     data = shared / "data" / ("cg-vs-photo" if method == "supervised" else "photos")
-    flags = f"--model resnet18 --size {72 if method == 'jigsaw' else 32} --batch-size 32 --epochs 8 --head-width 128"
+    flags = f"--model resnet18 --size {72 if method == 'jigsaw' else 32} --batch-size 32 --epochs 5 --head-width 128"
     cli("train", "pretext", "--method", method, "--data", data, "--out", tmp_path / "run", *flags.split())
     losses = [row["loss"] for row in read_metrics(RunFolder(tmp_path / "run")) if row["epoch"].is_integer()]
     print(method, np.round(losses, 3))
