@@ -46,8 +46,10 @@ def write_preview(path: Path, out: Path, task_name: str, seed: int) -> None:
         picture.imshow(changed)
         picture.set_title(f"{label}: {task.classes[label]}\n{values}", fontsize=9)
         picture.set_axis_off()
-        histogram.stairs(np.bincount(changed[..., 1].ravel(), minlength=256), fill=True, color="tab:green")
-        pairs.imshow(np.log1p(co_occurrences(changed[..., 1])), origin="lower", cmap="magma", interpolation="nearest")
+        counts = np.bincount(changed[..., 1].ravel(), minlength=256)
+        histogram.vlines(range(256), 0, counts, color="tab:green", linewidth=0.8)
+        histogram.set_ylim(0, 1.1 * max(1, counts[1:-1].max()))  # clipped pixels at the ends would flatten the rest
+        pairs.imshow(np.log1p(co_occurrences(changed[..., 1])), origin="lower", cmap="magma")
         for axes, title in ((histogram, "green histogram"), (pairs, "neighbour co-occurrences (log)")):
             axes.set(xticks=(0, 128, 255), yticks=(), ylabel="" if column else title)
     with atomic(out) as partial:
