@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,7 @@ def run(settings: Settings) -> dict[str, Any]:
         if settings.has("ffcv"):
             from cgfast.bench.peers.loaders import write_with_ffcv
 
-            write_with_ffcv(files[:8], out, "jpg", settings.cores)  # so that importing it is not timed
-            out.unlink()
+            import_module("ffcv.writer")  # so that this is not timed
             writers["FFCV, JPEG mode"] = lambda out: write_with_ffcv(files, out, "jpg", settings.cores)
         sizes = {}
 
