@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk leaves the old one or the new one, never a part."""
+"""Files that a kill or a full disk leaves old or new, never in part."""
 
 import glob
 import json
@@ -81,3 +81,15 @@ def save_arrays(path: Path, **arrays: Any) -> None:
 
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    import numpy as np
+
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except OSError:
+        raise
+    except Exception as error:  # zip and NumPy raise several types
+        raise CgfastError(f"{path} is damaged ({error})") from error

@@ -9,7 +9,7 @@ from cgfast.baselines.texture import PARTS, resize, texture_features
 from cgfast.data.dataset import Dataset
 from cgfast.errors import check_choice
 from cgfast.loading.pooling import over_views
-from cgfast.loading.views import cut_views, view_windows
+from cgfast.loading.views import views_of
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Network, Weights, check_size
 from cgfast.models.precision import choose_dtype
@@ -74,9 +74,7 @@ class Deep:
         return cls(*start, size, device, precision)
 
     def views(self, pixels: np.ndarray) -> np.ndarray:
-        return cut_views(
-            pixels, view_windows(pixels.shape[0], pixels.shape[1], self.size, "whole", "center"), self.size
-        )
+        return views_of(pixels, self.size, "whole", "center")
 
     def features(self, views: np.ndarray) -> np.ndarray:
         return self._frozen.features(torch.from_numpy(views).permute(0, 3, 1, 2)).cpu().numpy()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from cgfast.data.decode import check_file_size
-from cgfast.data.entries import ARCHIVE_NAME, SNIFF_BYTES, Entry, is_hidden, is_wanted, unreadable
+from cgfast.data.entries import SNIFF_BYTES, Entry, Kind, is_hidden, kind_of, unreadable
 from cgfast.errors import BadImageError, CgfastError
 
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -68,15 +68,17 @@ def _clean(name: str) -> str:
     return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
 
 
+def _member(name: str, kind: Kind, read: Callable[[], bytes], size_bytes: int) -> Entry:
+    return unreadable(name, _NESTED) if kind is Kind.ARCHIVE else Entry(name, read, size_bytes, kind=kind)
+
+
 def _list_zip(archive: zipfile.ZipFile) -> Iterator[Entry]:
     for member in archive.infolist():
         name = _clean(member.filename)
         if member.is_dir() or is_hidden(name):
             continue
-        if ARCHIVE_NAME.search(name):
-            yield unreadable(name, _NESTED)
-        elif is_wanted(name, partial(_read_zipped, archive, member, SNIFF_BYTES)):
-            yield Entry(name, partial(_read_zipped, archive, member), member.file_size)
+        if kind := kind_of(name, partial(_read_zipped, archive, member, SNIFF_BYTES)):
+            yield _member(name, kind, partial(_read_zipped, archive, member), member.file_size)
 
 
 def _list_tar(file: IO[bytes], read: Callable[[int, int], bytes], prefix: str = "") -> Iterator[Entry]:
@@ -95,10 +97,10 @@ def _list_tar(file: IO[bytes], read: Callable[[int, int], bytes], prefix: str = 
             elif name.lower().endswith(".tar"):
                 file.seek(member.offset_data)
                 yield from _list_tar(file, read, f"{name[:-4]}/")
-            elif ARCHIVE_NAME.search(name):
-                yield unreadable(name, _NESTED)
-            elif member.isfile() and is_wanted(name, partial(read, member.offset_data, min(member.size, SNIFF_BYTES))):
-                seen[name] = Entry(name, partial(read, member.offset_data, member.size), member.size)
+            elif member.isfile() and (
+                kind := kind_of(name, partial(read, member.offset_data, min(member.size, SNIFF_BYTES)))
+            ):
+                seen[name] = _member(name, kind, partial(read, member.offset_data, member.size), member.size)
                 yield seen[name]
         # tarfile takes a cut or a bad header for the end. It has read one block of zeros; a whole tar has two.
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

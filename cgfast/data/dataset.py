@@ -14,6 +14,7 @@ from cgfast.data.catalog import RECORD, Catalog, checksum, damaged, describe
 from cgfast.data.decode import MAX_PIXELS, Decoded, decode, read_file
 from cgfast.data.jpeg import decode_jpeg
 from cgfast.data.processing import Processing
+from cgfast.data.splits import group_numbers
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.machine import cores, ordered_map
 
@@ -121,6 +122,11 @@ class Dataset:
             return describe(image, image, data)
 
         return np.fromiter(ordered_map(examine, range(len(self)), cores()), RECORD)
+
+    @cached_property
+    def group_numbers(self) -> np.ndarray:
+        """A number a sample, shared by those of one group and by exact copies."""
+        return group_numbers(len(self), self.groups, self.records["digest"])
 
     def fingerprint(self) -> str:
         """The same for the same pixels and labels in the same order, whatever the file's name or format."""

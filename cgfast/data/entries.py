@@ -1,8 +1,9 @@
-"""An image that a source lists, and the rules for which files count as images."""
+"""A file that a source lists, and the rules for which files count as images."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from cgfast.data.decode import read_file
@@ -31,6 +32,14 @@ _IMAGE_START = re.compile(
 )
 
 
+class Kind(Enum):
+    IMAGE = auto()
+    MANIFEST = auto()
+    ARCHIVE = auto()
+    UNREADABLE = auto()
+    """Listed only to be reported; it has no say in classes and splits."""
+
+
 @dataclass(slots=True)
 class Entry:
     path: str
@@ -42,8 +51,7 @@ class Entry:
     label: str = ""
     split: str = ""
     columns: dict[str, str] | None = None
-    readable: bool = True
-    """False when it is listed only to be reported; it then has no say in classes and splits."""
+    kind: Kind = Kind.IMAGE
 
     def read(self) -> bytes:
         return read_file(self.origin) if isinstance(self.origin, Path) else self.origin()
@@ -55,18 +63,17 @@ def unreadable(path: str, reason: str) -> Entry:
     def fail() -> bytes:
         raise BadImageError(reason)
 
-    return Entry(path, fail, readable=False)
+    return Entry(path, fail, kind=Kind.UNREADABLE)
 
 
 def is_hidden(path: str) -> bool:
     return any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in path.split("/"))
 
 
-def is_image(name: str, first_bytes: Callable[[], bytes]) -> bool:
-    """By its name or, failing that, by how it starts."""
-    return bool(_IMAGE_NAME.search(name) or _IMAGE_START.match(first_bytes()))
-
-
-def is_wanted(name: str, first_bytes: Callable[[], bytes]) -> bool:
-    """An image, or the manifest that describes those around it."""
-    return name.rpartition("/")[2] == MANIFEST or is_image(name, first_bytes)
+def kind_of(path: str, first_bytes: Callable[[], bytes]) -> Kind | None:
+    """By its name or, failing that, by how it starts. None for a file that is of no concern."""
+    if ARCHIVE_NAME.search(path):
+        return Kind.ARCHIVE
+    if path.rpartition("/")[2] == MANIFEST:
+        return Kind.MANIFEST
+    return Kind.IMAGE if _IMAGE_NAME.search(path) or _IMAGE_START.match(first_bytes()) else None

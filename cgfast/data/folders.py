@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cgfast.data.entries import ARCHIVE_NAME, MANIFEST, SNIFF_BYTES, Entry, is_hidden, is_image, unreadable
+from cgfast.data.entries import SNIFF_BYTES, Entry, is_hidden, kind_of, unreadable
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -16,10 +16,8 @@ def _first_bytes(path: Path) -> bytes:
         return b""
 
 
-def walk(
-    folder: Path, prefix: str = "", with_lists: bool = False, above: frozenset[Path] = frozenset()
-) -> Iterator[Entry]:
-    """Images in name order, and `with_lists` manifests and archives. Links are followed, except back up the tree."""
+def walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[Entry]:
+    """Images, manifests and archives in name order. Links are followed, except back up the tree."""
     real = folder.resolve()
     if any(parent.is_relative_to(real) for parent in above):
         return
@@ -34,10 +32,6 @@ def walk(
         if each.is_symlink() and not path.exists():
             yield unreadable(name, "a link to something that is not there")
         elif each.is_dir():
-            yield from walk(path, f"{name}/", with_lists, above | {real})
-        elif with_lists and ARCHIVE_NAME.search(each.name):
-            yield unreadable(name, "an archive among loose images; unpack it to include what it holds")
-        elif each.is_file() and (
-            (with_lists and each.name == MANIFEST) or is_image(each.name, partial(_first_bytes, path))
-        ):
-            yield Entry(name, path)
+            yield from walk(path, f"{name}/", above | {real})
+        elif each.is_file() and (kind := kind_of(name, partial(_first_bytes, path))):
+            yield Entry(name, path, kind=kind)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cgfast.data.dataset import Dataset
-from cgfast.data.splits import group_numbers, partition, take_fraction
+from cgfast.data.splits import partition, take_fraction
 
 FOLDS = 5
 MAX_SAMPLES = 3000
@@ -44,7 +44,7 @@ def _cross_validate(features: np.ndarray, labels: np.ndarray, folds: np.ndarray,
 
 def metadata_score(data: Dataset, by_cue: bool = True) -> dict[str, Any] | None:
     """Balanced accuracy in grouped folds of a forest that sees only file metadata; None if it cannot be measured."""
-    groups = group_numbers(len(data), data.groups, data.records["digest"])
+    groups = data.group_numbers
     chosen = take_fraction(data.labels, groups, min(1.0, MAX_SAMPLES / len(data)), seed=0)
     pairs = np.unique(np.stack([data.labels[chosen], groups[chosen]]), axis=1)
     classes, group_counts = np.unique(pairs[0], return_counts=True)

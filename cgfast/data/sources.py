@@ -6,13 +6,14 @@ from itertools import takewhile
 from pathlib import Path
 
 from cgfast.data.archives import list_archive
-from cgfast.data.entries import ARCHIVE_NAME, MANIFEST, SPLIT_NAMES, SPLITS, Entry
+from cgfast.data.entries import ARCHIVE_NAME, SPLIT_NAMES, SPLITS, Entry, Kind, unreadable
 from cgfast.data.folders import walk
 from cgfast.data.manifest import annotate, pick_listed, read_manifest
 from cgfast.errors import CgfastError
 from cgfast.text import some
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
+_AMONG_IMAGES = "an archive among loose images; unpack it to include what it holds"
 
 
 @dataclass
@@ -59,13 +60,11 @@ def find_images(path: Path, lists: Sequence[tuple[str, Path]] = (), unlabelled: 
 
 def _read_tree(path: Path) -> Source:
     """A folder or an archive, with what any manifest.csv in it adds."""
-    source = Source(list(walk(path, with_lists=True))) if path.is_dir() else Source(*list_archive(path))
-    if path.is_dir() and any(ARCHIVE_NAME.search(entry.path) for entry in source.entries):
-        source = _with_archives(path, source.entries)
-    manifests = [entry for entry in source.entries if entry.path.rpartition("/")[2] == MANIFEST]
-    source.entries = [entry for entry in source.entries if entry.path.rpartition("/")[2] != MANIFEST]
-    source.skipped = [entry for entry in source.entries if not entry.readable]
-    source.entries = [entry for entry in source.entries if entry.readable]
+    source = _with_archives(path, list(walk(path))) if path.is_dir() else Source(*list_archive(path))
+    source.entries, source.skipped, manifests = (
+        [entry for entry in source.entries if entry.kind is kind]
+        for kind in (Kind.IMAGE, Kind.UNREADABLE, Kind.MANIFEST)
+    )
     if source.entries:
         _label_by_folders(source.entries, len(_wrappers(source.entries)) if path.is_file() else 0)
         source.notes = [annotate(source.entries, manifest, path / manifest.path) for manifest in manifests]
@@ -75,11 +74,13 @@ def _read_tree(path: Path) -> Source:
 def _with_archives(folder: Path, found: list[Entry]) -> Source:
     """Archives count as folders where there are no more loose images than archives, as in ImageNet unpacked once.
     Among more images an archive is likelier their backup, and is reported as skipped."""
-    archives = [entry for entry in found if ARCHIVE_NAME.search(entry.path)]
-    if sum(not entry.path.endswith(MANIFEST) for entry in found) > 2 * len(archives):
-        return Source(found)
-    source = Source([entry for entry in found if not ARCHIVE_NAME.search(entry.path)])
+    archives = [entry for entry in found if entry.kind is Kind.ARCHIVE]
+    source = Source([entry for entry in found if entry.kind is not Kind.ARCHIVE])
+    are_backups = sum(entry.kind is Kind.IMAGE for entry in found) > len(archives)
     for archive in archives:
+        if are_backups:
+            source.entries.append(unreadable(archive.path, _AMONG_IMAGES))
+            continue
         entries, in_order = list_archive(folder / archive.path)
         name = ARCHIVE_NAME.sub("", archive.path)
         wrapped = _wrappers(entries)[:1] == name.split("/")[-1:]  # train.zip often holds a folder train

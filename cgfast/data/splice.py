@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from cgfast.copying import copy
 from cgfast.data.jpeg import decode_jpeg
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
@@ -41,18 +42,10 @@ def _word(data: np.ndarray, at: int) -> int:
 
 
 @njit(nogil=True)
-def _append(source: np.ndarray, out: np.ndarray, at: int) -> int:
-    target = out[at : at + len(source)]
-    for i in range(len(target)):
-        target[i] = source[i]
-    return at + len(target)
-
-
-@njit(nogil=True)
 def _copy_header(data: np.ndarray, out: np.ndarray) -> tuple[int, int, int, int]:
     """Copy it without metadata. Returns where the scan starts in `data` and `out`, the frame's place in `out`
     and the restart interval, which is 0 unless the file is one sequential scan with restart markers."""
-    at = written = _append(data[:2], out, 0)
+    at = written = copy(data[:2], out)
     frame = interval = 0
     while at + 4 <= len(data) and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + _word(data, at + 2)
@@ -63,7 +56,7 @@ def _copy_header(data: np.ndarray, out: np.ndarray) -> tuple[int, int, int, int]
         elif marker == 0xDD:
             interval = _word(data, at + 4)
         if not (0xE1 <= marker <= 0xED or marker == 0xFE):
-            written = _append(data[at:end], out, written)
+            written += copy(data[at:end], out[written:])
         if marker == 0xDA:
             return end, written, frame, interval if frame and data[at + 4] == out[frame + 9] else 0
         at = end
@@ -126,7 +119,7 @@ def splice(
     number = 0
     for row in range(first_row, rows_end):
         first, end = row * across + first_column, row * across + columns_end
-        written = _append(data[starts[first] : starts[end]], out, written)
+        written += copy(data[starts[first] : starts[end]], out[written:])
         for tile in range(first + 1, end + 1):
             out[written - (starts[end] - starts[tile]) - 1] = 0xD0 + number % 8
             number += 1

@@ -13,13 +13,14 @@ from cgfast.data.processing import Processing
 from cgfast.errors import CgfastError, check_choice
 from cgfast.evaluation.calibration import photo_class, threshold_at, with_temperature
 from cgfast.evaluation.inputs import Input, expand
+from cgfast.files import load_arrays
 from cgfast.loading.pooling import over_views
 from cgfast.loading.transfer import resolve_device
-from cgfast.loading.views import SCORINGS, cut_views, view_windows
+from cgfast.loading.views import SCORINGS, views_of
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Network
 from cgfast.models.precision import choose_dtype
-from cgfast.runs.folder import RunFolder, load_arrays
+from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import Card, load_model, open_model
 
 SIZE_MARGIN = 2  # a short side this many times beyond those of the training images is flagged
@@ -54,9 +55,7 @@ class CropClassifier:
         self.batch_size = 4 * frozen.batch_size(card.size)
 
     def views(self, pixels: np.ndarray) -> np.ndarray:
-        return cut_views(
-            pixels, view_windows(pixels.shape[0], pixels.shape[1], self.size, self.crop, self.scoring), self.size
-        )
+        return views_of(pixels, self.size, self.crop, self.scoring)
 
     def __call__(self, views: np.ndarray) -> np.ndarray:
         return self.frozen.probabilities(torch.from_numpy(views).permute(0, 3, 1, 2)).numpy()

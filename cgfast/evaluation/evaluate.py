@@ -9,7 +9,6 @@ import numpy as np
 from cgfast.data import shortcuts
 from cgfast.data.audit import found_in
 from cgfast.data.dataset import Dataset
-from cgfast.data.splits import group_numbers
 from cgfast.errors import CgfastError
 from cgfast.evaluation.detector import CropClassifier, Detector, decide
 from cgfast.evaluation.inputs import Input
@@ -125,7 +124,7 @@ def evaluate(
         indices, labels, probabilities = _score_pretext(detector, data, indices)
     else:
         probabilities = score_images(detector, data, indices)
-    groups = group_numbers(len(data), data.groups, data.records["digest"])[indices]
+    groups = data.group_numbers[indices]
     guesses = decide(probabilities, rule)
     results: dict[str, Any] = measure(detector.classes, labels, probabilities, groups, guesses) | {
         "run": str(detector.folder.path),

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cgfast.data.dataset import Dataset
 from cgfast.data.decode import decode, to_rgb
-from cgfast.data.entries import Entry, unreadable
+from cgfast.data.entries import Entry, Kind, unreadable
 from cgfast.data.folders import walk
 from cgfast.data.opening import is_converted, open_dataset
 from cgfast.data.processing import Processing
@@ -52,11 +52,12 @@ def _entries(path: Path) -> Iterator[Entry]:
     if not path.is_dir():
         yield Entry(str(path), path)
         return
-    entry = None
+    empty = True
     for entry in walk(path, f"{path}/".removeprefix("./")):
-        if not entry.path.endswith(HEATMAP_SUFFIX):
+        if entry.kind in (Kind.IMAGE, Kind.UNREADABLE) and not entry.path.endswith(HEATMAP_SUFFIX):
+            empty = False
             yield entry
-    if entry is None:
+    if empty:
         yield unreadable(str(path), "no images in this folder")
 
 

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import float32 as f32
 
+from cgfast.copying import copy
 from cgfast.loading.windows import FLIP, HEIGHT, LEFT, SCALED_HEIGHT, SCALED_WIDTH, TOP, WIDTH, X, Y
 
 kernel = njit(nogil=True, fastmath={"contract"}, error_model="numpy")
@@ -122,12 +123,6 @@ def _blend_rows(address: int, stride: int, weights: np.ndarray, count: int, out:
 
 
 @kernel
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
-
-
-@kernel
 def _resize(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None:
     size = len(out)
     tops, heights, down = _taps(window[HEIGHT], window[SCALED_HEIGHT], window[Y], size, False)
@@ -150,7 +145,7 @@ def _resize(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> N
                 interleaved[4 * i + row] = blended[row, i]
         _blend_pixels(interleaved, lefts, across, taps, finished, line)
         for row in range(rows):
-            _copy(finished[row * line :], out[y + row])
+            copy(finished[row * line :], out[y + row])
 
 
 @kernel
@@ -161,7 +156,7 @@ def _cut(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None
         row = carray(_pointer(address + _mirror(window[Y] + y, window[HEIGHT]) * stride), 3 * width)
         target = out[y]
         if inside and not window[FLIP]:
-            _copy(row[3 * window[X] :], target)
+            copy(row[3 * window[X] :], target)
         elif inside:
             row = row[3 * window[X] :]
             for x in range(size):
@@ -170,7 +165,7 @@ def _cut(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None
         else:
             for x in range(size):
                 at = 3 * _mirror(window[X] + (size - 1 - x if window[FLIP] else x), width)
-                _copy(row[at:], target[3 * x : 3 * x + 3])
+                copy(row[at:], target[3 * x : 3 * x + 3])
 
 
 @njit(nogil=True, cache=True)

@@ -43,3 +43,7 @@ def cut_views(pixels: np.ndarray, found: np.ndarray, size: int) -> np.ndarray:
     out = np.empty((len(found), size, 3 * size), np.uint8)
     cut(np.require(pixels, requirements=["C", "W"]), 0, 0, found, out)
     return out.reshape(len(found), size, size, 3)
+
+
+def views_of(pixels: np.ndarray, size: int, crop: str, scoring: str) -> np.ndarray:
+    return cut_views(pixels, view_windows(pixels.shape[0], pixels.shape[1], size, crop, scoring), size)

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from cgfast.errors import CgfastError
@@ -110,13 +109,3 @@ class RunFolder:
         state = load_safely(self.checkpoint)
         check_version(state.pop("version", None), self.checkpoint)
         return state
-
-
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except OSError:
-        raise
-    except Exception as error:  # zip and NumPy raise several types
-        raise CgfastError(f"{path} is damaged ({error})") from error

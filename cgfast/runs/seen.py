@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cgfast.files import save_arrays
+from cgfast.files import load_arrays, save_arrays
 from cgfast.models.network import TIMM
-from cgfast.runs.folder import RunFolder, load_arrays
+from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import SCRATCH, model_path, read_card
 
 

@@ -13,14 +13,14 @@ from cgfast.baselines.saved import Baseline
 from cgfast.baselines.texture import PARTS
 from cgfast.data import shortcuts
 from cgfast.errors import CgfastError
-from cgfast.evaluation.metrics import f_score, measure
+from cgfast.evaluation.metrics import f_score
 from cgfast.files import write_json
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import Card
 from cgfast.runs.seen import Seen
 from cgfast.study import figures
 from cgfast.terminal import note
-from cgfast.train.folds import Folds, by_group, by_share
+from cgfast.train.folds import Folds, by_group, by_share, measure_together
 from cgfast.train.selection import Part
 
 SHARES = (0.5, 0.7, 0.8)
@@ -32,23 +32,23 @@ def fit_part(name: str, features: np.ndarray, part: Part, seed: int, columns: An
     return fit(name, features[part.indices], part.labels_as(part.classes()), part.group_numbers(), seed, columns)
 
 
-def _score(name: str, features: np.ndarray, folds: Folds, seed: int, columns: Any) -> tuple[dict[str, Any], np.ndarray]:
-    """The results over all test images, and their probabilities in the dataset's order."""
-    first, _ = next(iter(folds.values()))
-    data, classes = first.data, first.classes()
-    probabilities, accuracies = np.zeros((len(data), len(classes))), []
-    for train, test in folds.values():
-        probabilities[test.indices] = fit_part(name, features, train, seed, columns).probabilities(
-            features[test.indices]
-        )
-        accuracies.append(float((probabilities[test.indices].argmax(1) == test.labels_as(classes)).mean()))
-    tested = Part(data, np.concatenate([test.indices for _, test in folds.values()]))
-    results = measure(classes, tested.labels_as(classes), probabilities[tested.indices], tested.group_numbers())
-    macro = results["macro"]
-    return results | {
-        "fold_accuracies": accuracies,
-        "f_score": f_score(macro["precision"], macro["recall"]),
-    }, probabilities
+def _score(
+    name: str, features: np.ndarray, folds: Folds, seed: int, columns: Any
+) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """The results over all test images, and each fold's probabilities."""
+    trains, tests = zip(*folds.values(), strict=True)
+    classes = trains[0].classes()
+    probabilities = [
+        fit_part(name, features, train, seed, columns).probabilities(features[test.indices])
+        for train, test in folds.values()
+    ]
+    results = measure_together(classes, tests, probabilities)
+    results["fold_accuracies"] = [
+        float((rows.argmax(1) == test.labels_as(classes)).mean())
+        for test, rows in zip(tests, probabilities, strict=True)
+    ]
+    results["f_score"] = f_score(results["macro"]["precision"], results["macro"]["recall"])
+    return results, probabilities
 
 
 def run_baseline(

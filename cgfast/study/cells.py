@@ -18,7 +18,6 @@ from cgfast.data.opening import open_dataset
 from cgfast.errors import check_choice
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.evaluate import score_images
-from cgfast.evaluation.metrics import measure
 from cgfast.files import write_json
 from cgfast.models.network import TIMM
 from cgfast.runs.config import Config
@@ -27,7 +26,7 @@ from cgfast.runs.model_file import SCRATCH
 from cgfast.runs.seen import Seen
 from cgfast.study.baseline import fit_part
 from cgfast.study.spec import Cell, Study, Table
-from cgfast.train.folds import by_group, by_share
+from cgfast.train.folds import by_group, by_share, measure_together
 from cgfast.train.ranks import Ranks
 from cgfast.train.run import Run
 from cgfast.train.selection import Part, select, whole
@@ -133,7 +132,7 @@ class Cells:
                         outcomes.append(score_images(Detector.load(folder.path, ranks.device), test.data, test.indices))
                 elif ranks.leads:
                     outcomes.append(self._baseline(job, select(train, None, job.config, Seen(), ranks.say)[0], test))
-            ranks.from_leader(lambda: _write_results(job, np.concatenate(outcomes)))
+            ranks.from_leader(lambda: _write_results(job, outcomes))
 
     def _baseline(self, job: Job, train: Part, test: Part) -> np.ndarray:
         config, method = job.config, job.method
@@ -166,11 +165,6 @@ def _check_baseline(method: Table) -> None:
         texture_columns(method["features"])
 
 
-def _write_results(job: Job, probabilities: np.ndarray) -> None:
-    classes = job.divisions[0][0].classes()
-    tested = Part(job.divisions[0][2].data, np.concatenate([test.indices for *_, test in job.divisions]))
-    write_json(
-        job.results,
-        measure(classes, tested.labels_as(classes), probabilities, tested.group_numbers())
-        | {"sampling": job.config.sampling()},
-    )
+def _write_results(job: Job, probabilities: list[np.ndarray]) -> None:
+    scores = measure_together(job.divisions[0][0].classes(), [test for *_, test in job.divisions], probabilities)
+    write_json(job.results, scores | {"sampling": job.config.sampling()})

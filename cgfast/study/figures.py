@@ -71,18 +71,19 @@ def draw(
     fitted: Fitted,
     features: np.ndarray,
     everything: Part,
-    probabilities: np.ndarray,
+    by_fold: list[np.ndarray],
     folds: Folds,
     seed: int,
 ) -> None:
     classes = everything.classes()
     labels, names = everything.labels_as(classes), [printable(name) for name in classes]
-    results = measure(classes, labels, probabilities)
+    tested = labels[np.concatenate([test.indices for _, test in folds.values()])]
+    results = measure(classes, tested, probabilities := np.concatenate(by_fold))
     with rc_context({"text.parse_math": False}), atomic(path) as partial:
         figure = Figure(figsize=(14, 8.5), layout="constrained")
         figure.suptitle(fitted.name)
         panels = (figure.add_subplot(2, 3, number) for number in range(1, 6))
-        draw_roc(next(panels), results, labels, probabilities)
+        draw_roc(next(panels), results, tested, probabilities)
         _learning_curve(next(panels), fitted.name, features, folds, classes, seed)
         _confusion(next(panels), np.array(results["confusion"]), names)
         _embedding(next(panels), features, labels, names, seed)

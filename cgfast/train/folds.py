@@ -1,5 +1,6 @@
 """Cross-validation: a run for each fold, scored together on the images that each did not train on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -67,6 +68,12 @@ def by_column(everything: Part, column: str, seed: int) -> Folds:
     return _hold_out_each(everything, values)
 
 
+def measure_together(classes: list[str], tests: Sequence[Part], probabilities: Sequence[np.ndarray]) -> dict[str, Any]:
+    """The scores of several parts of one dataset as one test set."""
+    tested = Part(tests[0].data, np.concatenate([test.indices for test in tests]))
+    return measure(classes, tested.labels_as(classes), np.concatenate(probabilities), tested.group_numbers())
+
+
 def cross_validate(
     config: Config, folder: RunFolder, ranks: Ranks, start: Start, everything: Part, validation: Part | None
 ) -> dict[str, Any]:
@@ -92,16 +99,14 @@ def cross_validate(
 
 def _score(folds: Folds, runs: list[Run], everything: Part, folder: RunFolder) -> dict[str, Any]:
     data, classes = everything.data, everything.classes()
-    labels, groups = data.labels_as(classes), everything.group_numbers()
-    probabilities = np.zeros((len(data), len(classes)))
-    by_fold = []
-    for (name, (_, test)), run in zip(folds.items(), runs, strict=True):
+    tests, probabilities, by_fold = [test for _, test in folds.values()], [], []
+    for name, test, run in zip(folds, tests, runs, strict=True):
         detector = Detector.load(run.folder.path, run.ranks.device)
-        probabilities[test.indices] = score_images(detector, data, test.indices)
-        scores = measure(classes, labels[test.indices], probabilities[test.indices], groups[test.indices])
+        probabilities.append(score_images(detector, data, test.indices))
+        scores = measure_together(classes, [test], probabilities[-1:])
         keys = ("samples", "accuracy", "balanced_accuracy", "auc")
         by_fold.append({"held_out": name, "run": run.folder.path.name} | {key: scores[key] for key in keys})
-    results = measure(classes, labels, probabilities, groups) | {
+    results = measure_together(classes, tests, probabilities) | {
         "folds": by_fold,
         "paused": detector.card.step < detector.card.steps,
         "sampling": detector.card.sampling,

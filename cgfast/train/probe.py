@@ -8,7 +8,7 @@ import torch
 
 from cgfast.data.splits import partition
 from cgfast.loading.pooling import over_views
-from cgfast.loading.views import cut_views, view_windows
+from cgfast.loading.views import views_of
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Network
 from cgfast.terminal import Progress
@@ -24,9 +24,7 @@ Features = dict[int, np.ndarray]
 
 def extract(frozen: Frozen, part: Part, recipe: Recipe, known: Features) -> list[np.ndarray]:
     def views(index: int) -> tuple[int, np.ndarray]:
-        pixels = part.data.image(index)
-        found = view_windows(pixels.shape[0], pixels.shape[1], recipe.size, recipe.crop, recipe.scoring)
-        return index, cut_views(pixels, found, recipe.size)
+        return index, views_of(part.data.image(index), recipe.size, recipe.crop, recipe.scoring)
 
     def features(crops: np.ndarray) -> np.ndarray:
         return frozen.features(torch.from_numpy(crops).permute(0, 3, 1, 2)).cpu().numpy()

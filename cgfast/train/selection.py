@@ -11,7 +11,7 @@ from cgfast.data.audit import all_digests, found_in
 from cgfast.data.catalog import checksum
 from cgfast.data.dataset import Dataset, concatenate
 from cgfast.data.opening import open_dataset, open_splits
-from cgfast.data.splits import group_numbers, partition, take_fraction
+from cgfast.data.splits import partition, take_fraction
 from cgfast.errors import CgfastError
 from cgfast.runs.config import Config
 from cgfast.runs.seen import Seen
@@ -64,7 +64,7 @@ class Part:
             )
 
     def group_numbers(self) -> np.ndarray:
-        return group_numbers(len(self.data), self.data.groups, self.data.records["digest"])[self.indices]
+        return self.data.group_numbers[self.indices]
 
     def take(self, positions: np.ndarray) -> "Part":
         return Part(self.data, self.indices[positions])

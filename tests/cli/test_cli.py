@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import ROOT, finish, python, write
 
-BASE = {"errors", "seeds", "files", "machine", "normalization", "terminal", "text"}
+BASE = {"copying", "errors", "seeds", "files", "machine", "normalization", "terminal", "text"}
 LAYERS = {"data": set(), "loading": {"data"}, "manipulations": set(), "models": set(), "runs": {"models"}}
 LAYERS["baselines"] = {"data", "loading", "models", "runs"}
 LAYERS["evaluation"] = set(LAYERS)
