@@ -1,6 +1,8 @@
+import gc
 import json
 import os
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,6 +40,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("needs --full")
+
+
+def pytest_runtest_teardown(item):
+    if item.get_closest_marker("full") and "ffcv" in sys.modules:
+        gc.collect()  # its kernels' finalisers raise, which Python 3.11 does not survive in the middle of an ast.parse
 
 
 @pytest.fixture

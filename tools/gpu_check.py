@@ -48,7 +48,11 @@ def run_step(arguments: list[str], limit_s: float) -> dict[str, Any]:
         out, err = process.communicate(timeout=limit_s)
         status = "failed" if process.returncode else "passed"
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGINT)  # so that pytest prints the failures that it has
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=5)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         (out, err), status = process.communicate(), "timed out"
     result: dict[str, Any] = {"status": status, "seconds": round(time.monotonic() - started, 1)}
     with contextlib.suppress(ValueError):

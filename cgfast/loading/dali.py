@@ -11,6 +11,7 @@ from cgfast.data.dataset import JPEG, Dataset
 from cgfast.data.shards import ppm_header
 from cgfast.errors import require
 from cgfast.loading.jobs import Job
+from cgfast.loading.transfer import on_stream
 from cgfast.loading.windows import FLIP, HEIGHT, SCALED_HEIGHT, TOP, Y
 from cgfast.machine import ordered_map
 
@@ -60,7 +61,7 @@ class Dali:
             flips=windows[:, FLIP].copy(),
             **{name: windows[:, first : first + 2].copy() for name, first in _PAIRS.items()},
         )
-        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+        with on_stream(self._stream) if self._stream else nullcontext():
             out = torch.from_dlpack(images.as_tensor()).clone()  # type: ignore[attr-defined]
         if self._stream:  # the copy must end before DALI reuses its buffer; on its own stream, it waits for no step
             self._stream.synchronize()

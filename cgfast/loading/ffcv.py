@@ -24,6 +24,8 @@ BATCHES_AHEAD = 3
 def check_buffers(data: Dataset, batch_size: int) -> None:
     """FFCV gives every slot of every batch in flight room for the widest image at the tallest image's height."""
     needed = (BATCHES_AHEAD + 2) * batch_size * 3 * int(data.widths.max()) * int(data.heights.max())
+    if torch.cuda.is_available():  # it then pins them, and torch rounds pinned memory up to a power of two
+        needed = 1 << (needed - 1).bit_length()
     if needed > memory_bytes():
         raise CgfastError(
             f"FFCV would need {needed / 1e9:,.0f} GB of buffers for {data.name}, whose largest image is "
@@ -47,14 +49,25 @@ def decoder(crop: str, size: int) -> Any:
     return type("Decoder", (decoders.RandomResizedCropRGBImageDecoder,), overrides)((size, size))
 
 
+def _one_pass(ffcv: Any, loader: Any, order: np.ndarray, device: torch.device) -> Any:
+    class Pass(ffcv.loader.epoch_iterator.EpochIterator):
+        def run(self) -> None:
+            if device.type == "cuda":  # a new thread starts on GPU 0, and would make a context there
+                torch.cuda.set_device(device)
+            super().run()
+
+    return Pass(loader, order)
+
+
 class Ffcv:
-    def __init__(self, data: Dataset, crop: str, most_crops: int, threads: int) -> None:
+    def __init__(self, data: Dataset, crop: str, most_crops: int, device: torch.device, threads: int) -> None:
         store = data.stores[0]
         if len(data.stores) > 1 or not isinstance(store, MappedFile) or store.path.suffix == ".tar" or data.pending:
             raise CgfastError(f"FFCV reads one .beton file as it is stored, which {data.name} is not")
         check_buffers(data, most_crops)
         self._ffcv = require("ffcv", INSTALL)
         self._path, self._crop, self._most_crops, self._threads = str(store.path), crop, most_crops, threads
+        self._device = device
         self._loaders: dict[int, Any] = {}
 
     def _loader(self, size: int) -> Any:
@@ -79,7 +92,7 @@ class Ffcv:
             loader = self._loader(size)
             loader.batch_size = count
             order = np.concatenate([job.indices for job in equal]).astype(np.uint64)
-            batches = self._ffcv.loader.epoch_iterator.EpochIterator(loader, order)
+            batches = _one_pass(self._ffcv, loader, order, self._device)
             try:
                 for job, (reused,) in zip(equal, batches, strict=True):
                     images, flipped = torch.from_numpy(reused.copy()), torch.from_numpy(job.windows[:, FLIP] != 0)
@@ -87,3 +100,5 @@ class Ffcv:
                     yield job, images
             finally:
                 batches.close()
+            batches.join()
+            del batches  # its buffers must be free before the next pass takes its own

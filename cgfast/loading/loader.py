@@ -118,7 +118,7 @@ class Loader:
                 raise CgfastError("FFCV cannot degrade images; use another loader, or --no-degrade")
             from cgfast.loading.ffcv import Ffcv
 
-            return Ffcv(data, self.crop, most_crops, self.threads)
+            return Ffcv(data, self.crop, most_crops, self.device, self.threads)
         if cache == "device":
             from cgfast.loading.resident import Resident
 

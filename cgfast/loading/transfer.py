@@ -1,5 +1,7 @@
 """Choosing a device, and getting batches onto it without stalling it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -29,12 +31,19 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+@contextmanager
+def on_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Leaving `torch.cuda.stream` alone would select the thread's earlier device, often 0, and make a context there."""
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        yield
+
+
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """On CUDA the copy runs on a side stream, beside the steps already queued, and the host does not wait."""
     if device.type != "cuda" or not tensor.is_cpu or not tensor.numel():
         return tensor.to(device)
     side, main = _side_stream(device), torch.cuda.current_stream(device)
-    with torch.cuda.stream(side):
+    with on_stream(side):
         copy = tensor.pin_memory().to(device, non_blocking=True)
     main.wait_stream(side)
     copy.record_stream(main)  # or the side stream could reuse the memory while the main one still reads it

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import nn
+from torch.backends import cudnn
 
 from cgfast.models.network import TIMM, Network
 from cgfast.models.precision import autocast
@@ -38,7 +39,8 @@ class Frozen:
     @torch.no_grad()
     def features(self, crops: torch.Tensor) -> torch.Tensor:
         """float32 features of uint8 N x 3 x H x W crops."""
-        with autocast(self.device, self._dtype):
+        # On a GPU, "float32" convolutions would otherwise keep only ten bits.
+        with autocast(self.device, self._dtype), cudnn.flags(None, None, None, None, allow_tf32=False):
             parts = crops.to(self.device).split(self.batch_size(crops.shape[-1]))
             return torch.cat([self.network.features(normalize(part, self._dtype)).float() for part in parts])
 

@@ -114,7 +114,8 @@ def _distribute(objective: Objective, ranks: Ranks) -> DistributedDataParallel |
 def _compile(model: nn.Module, config: Config, ranks: Ranks) -> Any:
     if config.compile == "graphs" and (config.accumulate > 1 or ranks.device.type != "cuda"):
         raise CgfastError("--compile graphs needs CUDA and does not go with --accumulate; use --compile on")
-    if config.compile == "off" or (config.compile == "auto" and ranks.device.type != "cuda"):
+    pays = ranks.device.type == "cuda" and not (config.sync_bn and ranks.count > 1)  # each such layer breaks the graph
+    if config.compile == "off" or (config.compile == "auto" and not pays):
         return model
     try:
         torch.compile(lambda values: values.sin() + 1)(torch.zeros(2, device=ranks.device))
@@ -122,4 +123,5 @@ def _compile(model: nn.Module, config: Config, ranks: Ranks) -> Any:
         ranks.say(f"torch.compile does not work here ({str(error).strip().splitlines()[0]}); going on without it")
         return model
     torch._dynamo.config.suppress_errors = True  # a later failure is logged, and that part runs uncompiled
+    torch._functorch.config.backward_pass_autocast = "off"  # or the float32 heads and losses get half gradients
     return torch.compile(model, dynamic=False, mode="reduce-overhead" if config.compile == "graphs" else None)

@@ -27,11 +27,20 @@ class _CpuSyncBatchNorm(nn.modules.batchnorm._BatchNorm):
         return (out * self.weight + self.bias if self.affine else out).movedim(-1, 1).to(values.dtype)
 
 
+def _run_children(layer: nn.Module, _: object, values: torch.Tensor) -> torch.Tensor:
+    """timm often keeps the activation inside the BatchNorm, where torch's converter copies it and never calls it."""
+    for child in layer.children():
+        values = child(values)
+    return values
+
+
 def synchronise_batch_norm(objective: nn.Module, device: torch.device) -> None:
     """A child called "teacher" keeps its own: MoCo relies on its statistics differing from the student's."""
     for name, child in list(objective.named_children()):
         if name != "teacher":
             setattr(objective, name, nn.SyncBatchNorm.convert_sync_batchnorm(child))
-    for layer in objective.modules() if device.type == "cpu" else ():
-        if isinstance(layer, nn.SyncBatchNorm):
+    for layer in [each for each in objective.modules() if isinstance(each, nn.SyncBatchNorm)]:
+        if list(layer.children()):
+            layer.register_forward_hook(_run_children)
+        if device.type == "cpu":
             layer.__class__ = _CpuSyncBatchNorm  # type: ignore[assignment]

@@ -200,6 +200,14 @@ def test_other_back_ends_give_the_same_batches(data, backend, crop):
     assert torch.equal(redder, theirs.labels == 0)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("backend", "module"), [("dali", "nvidia.dali"), ("ffcv", "ffcv")])
+def test_other_back_ends_feed_a_gpu(data, backend, module):
+    pytest.importorskip(module)
+    on_cpu, on_gpu = (epoch(data, crop="center", backend=backend, device=device) for device in ("cpu", "cuda"))
+    assert same(on_cpu[1:], on_gpu[1:]) and (on_cpu.images.float() - on_gpu.images).abs().mean() < 1
+
+
 def test_other_back_ends_say_what_they_need(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
     with pytest.raises(CgfastError, match="pip install nvidia-dali"):

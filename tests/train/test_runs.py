@@ -249,7 +249,12 @@ def test_fine_tuning_needs_labels_and_two_classes(train, toy, tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "flags",
-    ["--precision auto --compile on", "--precision fp16 --compile off", "--recipe fast --cache device --compile off"],
+    [
+        "--precision auto --compile on",
+        "--precision fp16 --compile off",
+        "--recipe fast --cache device --compile off",
+        *(f"--method {method} --head-width 32 --compile off" for method in ("jigsaw", "simclr", "moco", "barlow")),
+    ],
 )
 def test_training_on_a_gpu_pauses_and_resumes(train, tmp_path, flags):
     train("pretext", "run", f"--device cuda {flags} --max-steps 2")

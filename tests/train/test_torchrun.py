@@ -1,5 +1,6 @@
 """Several processes, signals and kills, with the real torchrun on loopback."""
 
+import copy
 import signal
 import socket
 import time
@@ -11,8 +12,10 @@ import torch
 from torch.distributed.run import get_args_parser
 
 from cgfast.cli import build_parser
+from cgfast.models.network import Network
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
+from cgfast.train.sync_bn import synchronise_batch_norm
 from tests.helpers import SMALL, finish, python, torchrun
 
 
@@ -45,6 +48,14 @@ def test_every_flag_passes_torchruns_parser():
     for flag in flags:
         words = ["pretext", flag, "1"]
         assert get_args_parser().parse_args(["-m", "cgfast.train", *words]).training_script_args == words
+
+
+def test_synchronising_batch_norm_keeps_the_activations_that_timm_puts_in_it():
+    torch.manual_seed(0)
+    plain = torch.nn.ModuleList([Network("timm:mobilenetv3_small_050", 2)])
+    synchronise_batch_norm(shared := copy.deepcopy(plain), torch.device("cpu"))
+    images = torch.randn(4, 3, 64, 64)
+    assert torch.allclose(shared[0](images), plain[0](images), atol=1e-3)
 
 
 def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
@@ -107,7 +118,7 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-@pytest.mark.parametrize("flags", ["--sync-bn --compile off", "--compile on"])
+@pytest.mark.parametrize("flags", ["--sync-bn --compile off", "--compile on", "--method simclr --compile graphs"])
 def test_nccl(toy, tmp_path, flags):
     finish(torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", *flags.split())))
     assert read_metrics(RunFolder(tmp_path / "run"))[-1]["step"] == 4
