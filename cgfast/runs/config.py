@@ -42,7 +42,7 @@ class Config:
     model: str | None = setting(
         None, "resnet18, resnet50, ..., enet or timm:NAME; default: that of --init, or resnet50"
     )
-    task: str = setting("paper", "pretext classes: a preset, or manipulations joined by commas")
+    task: str = setting("paper", "pretext classes: a preset, or manipulations joined by commas; for jigsaw, how many")
     size: int | None = setting(None, "side of a crop in pixels (224)", within=(8, 4000))
     batch_size: int | None = setting(None, "crops a step over all ranks", within=(2, 10**6))
     epochs: int | None = setting(None, "length of the schedule", within=_POSITIVE)

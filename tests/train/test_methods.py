@@ -78,7 +78,9 @@ def test_jigsaw_deals_the_cells_by_its_label():
         :, 1
     ].min() >= 4
     cells = (25 * torch.arange(9, dtype=torch.uint8)).view(3, 3).repeat_interleave(85, 0).repeat_interleave(85, 1)
-    inputs, labels = Jigsaw(Network("resnet18", 1), 8).samples(batch_of(cells.expand(6, 3, -1, -1)), torch.float32)
+    inputs, labels = Jigsaw(Network("resnet18", 1), width=8).samples(
+        batch_of(cells.expand(6, 3, -1, -1)), torch.float32
+    )
     expected = normalize(torch.from_numpy(25 * orders[labels]).view(54, 1, 1, 1).expand(-1, 3, 64, 64))
     assert inputs.shape == (6, 9, 3, 64, 64) and torch.allclose(inputs.flatten(0, 1), expected, atol=0.02)
 
@@ -203,11 +205,20 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("method", ["rotnet", "simclr", "barlow", "supervised"])
-def test_methods_learn_on_real_photos(cli, shared, tmp_path, method):
-    """Jigsaw and MoCo stay at chance in so few steps."""
+@pytest.mark.parametrize(
+    ("method", "flags", "chance"),
+    [
+        ("rotnet", "--epochs 20", math.log(4)),
+        ("supervised", "--epochs 10", 0.63),  # the entropy of the classes
+        ("jigsaw", "--size 72 --task 10 --epochs 30", math.log(10)),
+        ("simclr", "--epochs 10 --learning-rate 1", math.log(63)),
+        ("moco", "--epochs 20", math.log(451)),
+        ("barlow", "--epochs 10 --learning-rate 0.3", 32),
+    ],
+)
+def test_methods_beat_chance_on_real_photos(cli, shared, tmp_path, method, flags, chance):
     data = shared / "data" / ("cg-vs-photo" if method == "supervised" else "photos")
-    flags = "--model resnet18 --size 32 --batch-size 32 --epochs 5 --head-width 128"
-    cli("train", "pretext", "--method", method, "--data", data, "--out", tmp_path / "run", *flags.split())
-    losses = [row["loss"] for row in read_metrics(RunFolder(tmp_path / "run")) if row["epoch"].is_integer()]
-    assert losses[-1] < 0.99 * losses[0]
+    usual = "--model timm:test_resnet --size 32 --batch-size 32 --head-width 32 --learning-rate 0.05 --schedule cosine"
+    cli("train", "pretext", "--method", method, "--data", data, "--out", tmp_path, *f"{usual} {flags}".split())
+    losses = [row["loss"] for row in read_metrics(RunFolder(tmp_path))]
+    assert np.mean(losses[-3:]) < 0.98 * min(chance, losses[0])

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from cgfast import seeds as rng
+from cgfast.errors import check_range
 from cgfast.loading.loader import Batch
 from cgfast.manipulations.program import GREY
 from cgfast.models.network import Network
@@ -12,7 +13,7 @@ from cgfast.normalization import normalize
 from cgfast.train.objectives import Objective, Samples
 
 ANGLES = ["0", "90", "180", "270"]
-PERMUTATIONS = 2000
+PERMUTATIONS, MOST_PERMUTATIONS = 2000, 10_000
 GREY_CHANCE = 0.66
 
 
@@ -42,22 +43,29 @@ def far_apart_permutations(count: int) -> np.ndarray:
     return np.array(chosen, np.int64)
 
 
+def count_orders(task: str) -> int:
+    """What --task asks of Jigsaw. A task that is not a number is meant for the manipulations."""
+    orders = int(task) if task.isdecimal() else PERMUTATIONS
+    check_range("--task, the number of orders,", orders, 2, MOST_PERMUTATIONS)
+    return orders
+
+
 class Jigsaw(Objective):
     """A crop of 255 px has nine cells of 85, and each gives a patch of 64; other sizes keep those proportions."""
 
     input_share = 64 / 255
 
-    def __init__(self, network: Network, width: int = 1000) -> None:
+    def __init__(self, network: Network, orders: int = PERMUTATIONS, width: int = 1000) -> None:
         super().__init__(network, [])
         network.fc.requires_grad_(False)
-        self.permutations = nn.Buffer(torch.from_numpy(far_apart_permutations(PERMUTATIONS)), persistent=False)
+        self.permutations = nn.Buffer(torch.from_numpy(far_apart_permutations(orders)), persistent=False)
         self.embed = nn.Sequential(nn.Linear(network.width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU())
-        self.head = nn.Linear(9 * width, PERMUTATIONS)
+        self.head = nn.Linear(9 * width, orders)
 
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         draws, cell = _draw(batch.seeds, 20), batch.images.shape[-1] // 3
         side = round(3 * cell * self.input_share)
-        labels = draws[:, 0] % PERMUTATIONS
+        labels = draws[:, 0] % len(self.permutations)
         cells, jitter = self.permutations[labels], draws[:, 2:].view(-1, 2, 9) % (cell - side + 1)
         places = batch.images.unfold(2, side, 1).unfold(3, side, 1)
         rows = torch.arange(len(labels), device=labels.device)[:, None]
