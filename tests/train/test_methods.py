@@ -208,7 +208,7 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
 @pytest.mark.parametrize(
     ("method", "flags", "chance"),
     [
-        ("rotnet", "--epochs 20", math.log(4)),
+        ("rotnet", "--epochs 40 --learning-rate 0.01 --crop whole", math.log(4)),
         ("supervised", "--epochs 10", 0.63),  # the entropy of the classes
         ("jigsaw", "--size 72 --task 10 --epochs 30", math.log(10)),
         ("simclr", "--epochs 10 --learning-rate 1", math.log(63)),
@@ -221,4 +221,4 @@ def test_methods_beat_chance_on_real_photos(cli, shared, tmp_path, method, flags
     usual = "--model timm:test_resnet --size 32 --batch-size 32 --head-width 32 --learning-rate 0.05 --schedule cosine"
     cli("train", "pretext", "--method", method, "--data", data, "--out", tmp_path, *f"{usual} {flags}".split())
     losses = [row["loss"] for row in read_metrics(RunFolder(tmp_path))]
-    assert np.mean(losses[-3:]) < 0.98 * min(chance, losses[0])
+    assert np.mean(losses[-3:]) < 0.98 * min(chance, max(losses[:3]))  # MoCo starts low, on a random queue
