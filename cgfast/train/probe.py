@@ -15,7 +15,7 @@ from cgfast.terminal import Progress
 from cgfast.train.recipes import Recipe
 from cgfast.train.selection import Part
 
-STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0)  # scikit-learn's C
+STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0)  # of the data against the penalty; as weights, for scikit-learn has renamed its C
 FOLDS = 3
 
 Features = dict[int, np.ndarray]
@@ -61,10 +61,10 @@ def fit_head(
             if len(np.unique(y[~held])) == network.fc.out_features:
                 model = LogisticRegression(warm_start=True, tol=1e-3)
                 for number, strength in enumerate(STRENGTHS):
-                    model.set_params(C=strength).fit(x[~held], y[~held], weights[~held])
+                    model.fit(x[~held], y[~held], strength * weights[~held])
                     totals[number] += losses(model, held) @ weights[held]
         strength = STRENGTHS[totals.argmin() if totals.any() else 1]
-        model = LogisticRegression(C=strength, max_iter=300).fit(x, y, weights)
+        model = LogisticRegression(max_iter=300).fit(x, y, strength * weights)
 
     # For two classes scikit-learn keeps only the difference of the logits.
     signs = np.array([[-0.5], [0.5]]) if network.fc.out_features == 2 else np.eye(network.fc.out_features)

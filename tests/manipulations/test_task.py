@@ -118,12 +118,12 @@ def test_errors_say_what_is_wrong(call, message):
         call(PretextTask())
 
 
-@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="fake CUDA tensors need a CUDA build of torch")
 @pytest.mark.parametrize("preset", ["paper", "binary"])
 def test_planning_stays_on_the_device_and_never_reads_it(preset):
     """Fake tensors have no values: a read by the host raises, and so does a tensor left on the CPU."""
     classes = list(PRESETS[preset].values())
-    for device in ("meta", "cuda"):
+    fakes_cuda = torch.backends.cuda.is_built() and torch.__version__ >= "2.14"  # 2.9 asks for a driver
+    for device in ("meta", "cuda") if fakes_cuda else ("meta",):
         with FakeTensorMode():
             planner = Planner(classes, [1] * len(classes), torch.device(device))
             seeds = torch.empty(16, dtype=torch.int64, device=device)

@@ -1,0 +1,83 @@
+"""Seconds and peak memory of whole commands on a tiny set, on many images, on large ones and on PNGs."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.common import cgfast, main
+from cgfast.bench.timing import Settings
+from cgfast.files import write_text
+from cgfast.machine import cores, ordered_map
+from cgfast.text import csv_text
+
+
+class Shape(NamedTuple):
+    images: int
+    width: int
+    height: int
+    suffix: str
+    crop: int
+
+
+SETS = {
+    "tiny": Shape(40, 500, 375, "jpg", 224),
+    "many": Shape(128_000, 64, 48, "jpg", 32),
+    "large": Shape(40, 6000, 4000, "jpg", 224),
+    "png": Shape(400, 1024, 768, "png", 224),
+}
+
+
+def write_set(photos: list[Path], shape: Shape, folder: Path) -> None:
+    """Distinct cuts from mosaics of the photos, which keep their detail, in two classes and groups of two."""
+    cells = [np.asarray(Image.open(path).convert("RGB").resize((500, 375))) for path in photos[:200]]
+
+    def write(number: int) -> tuple[str, str, int]:
+        random, label = np.random.default_rng(number), ("cg", "photo")[number // 2 % 2]
+        chosen = random.integers(len(cells), size=(shape.height // 375 + 1, shape.width // 500 + 1))
+        mosaic = np.vstack([np.hstack([cells[cell] for cell in row]) for row in chosen])
+        top, left = random.integers(np.subtract(mosaic.shape[:2], (shape.height, shape.width)) + 1)
+        path = f"{label}/{number}.{shape.suffix}"
+        Image.fromarray(mosaic[top : top + shape.height, left : left + shape.width]).save(folder / path, quality=92)
+        return path, label, number // 2
+
+    for label in ("cg", "photo"):
+        (folder / label).mkdir(parents=True)
+    rows = ordered_map(write, range(shape.images), cores())
+    write_text(folder / "manifest.csv", csv_text([("path", "label", "group"), *rows]))
+
+
+def commands(shape: Shape, images: Path, out: Path) -> Iterator[tuple[str, list[object]]]:
+    train, test, run = out / "x-train.beton", out / "x-test.beton", out / "finetune"
+    steps = "--size", shape.crop, "--batch-size", 16, "--max-steps", 10, "--device", "cpu"
+    imagenet = "--init", "timm:resnet18.a1_in1k"
+    yield "convert", ["convert", images, out / "x.beton", "--split", "80,20"]
+    yield "inspect", ["inspect", train, test, "--verify"]
+    yield "inspect a folder", ["inspect", images]
+    yield "pretext", ["train", "pretext", "--data", train, "--out", out / "pretext", "--model", "resnet18", *steps]
+    yield "finetune", ["train", "finetune", "--data", train, "--out", run, *imagenet, *steps]
+    yield "linear", ["train", "linear", "--data", train, "--out", out / "linear", *imagenet, *steps]
+    yield "evaluate", ["evaluate", run, "--data", test, "--report", out / "report.html"]
+    yield "predict", ["predict", run, images / "cg", "--csv"]
+    yield "predict one", ["predict", run, images / f"cg/0.{shape.suffix}"]
+    yield "features texture", ["features", "texture", test, "--out", out / "texture.npz"]
+    yield "features deep", ["features", "deep", test, "--out", out / "deep.npz", *imagenet, "--size", shape.crop]
+    yield "preview", ["preview", images / f"cg/0.{shape.suffix}", "--out", out / "preview.png"]
+    yield "export", ["export", run, out / "backbone.safetensors"]
+
+
+def suite(settings: Settings, _: Namespace, folder: Path) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    for name, shape in SETS.items():
+        write_set(sorted(settings.data.iterdir()), shape, folder / name / "images")
+        results[name] = shape._asdict()
+        for title, words in commands(shape, folder / name / "images", folder / name):
+            results[name][title] = {key: value for key, value in cgfast(*words).items() if key != "out"}
+    return results
+
+
+if __name__ == "__main__":
+    main(suite)
