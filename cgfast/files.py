@@ -12,7 +12,15 @@ from typing import Any
 from cgfast.errors import CgfastError
 
 
+def check_writable(folder: Path) -> None:
+    """Fail before the work, not after it. The folder need not exist yet."""
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise CgfastError(f"cannot write in {nearest}: it is {'read-only' if nearest.is_dir() else 'a file'}")
+
+
 def check_new(path: Path, overwrite: bool) -> None:
+    check_writable(path.parent)
     if path.exists() and not overwrite:
         raise CgfastError(f"{path} already exists; choose another name or add --overwrite")
 

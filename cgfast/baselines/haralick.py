@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from cgfast.kernels import cached
+
 kernel = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
@@ -80,7 +82,7 @@ def _maximal_correlation(counts: np.ndarray, totals: np.ndarray) -> float:
     return np.sqrt(_largest_eigenvalue(packed, means, scales, basis, 1))
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@cached
 def haralick(grey: np.ndarray) -> np.ndarray:
     levels = np.int64(grey.max()) + 1
     counts = np.zeros((levels, levels), np.int32)

@@ -1,10 +1,10 @@
 """The 305 colour and texture features of Kumar and Chennamma (2021)."""
 
 import numpy as np
-from numba import njit
 from PIL import Image
 
 from cgfast.baselines.haralick import haralick
+from cgfast.kernels import cached
 
 SIDE = 256
 BLOCKS = (4, 2)
@@ -29,7 +29,7 @@ def _pattern_numbers() -> np.ndarray:
 _NUMBERS = _pattern_numbers()
 
 
-@njit(nogil=True, cache=True)
+@cached
 def _pattern_counts(grey: np.ndarray, offsets: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Flat regions are ties that rounding decides, so the interpolation is float64 and in scikit-image's order."""
     height, width = grey.shape

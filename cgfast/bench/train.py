@@ -15,11 +15,12 @@ from cgfast.bench.loader import our_stream, steady
 from cgfast.bench.timing import Settings, Turn, race, repeatedly, report, waiter
 from cgfast.data.convert import Options, convert
 from cgfast.data.dataset import Dataset, MappedFile
-from cgfast.data.opening import is_converted, open_dataset
+from cgfast.data.opening import open_dataset
 from cgfast.loading.loader import Batch
 from cgfast.loading.transfer import resolve_device
 from cgfast.manipulations.task import PretextTask
 from cgfast.models.network import Network
+from cgfast.outputs import is_converted
 from cgfast.runs.config import Config
 from cgfast.seeds import permutation
 from cgfast.train.objectives import Pretext

@@ -2,16 +2,21 @@
 
 import argparse
 import io
+import json
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import time
 
 from cgfast.cli import compare, data, detect, tools, train
 from cgfast.cli.common import Parser
 from cgfast.errors import CgfastError
 from cgfast.terminal import note
+from cgfast.text import printable
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,6 +27,15 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _fail(message: str, exit_code: int = 1) -> int:
+    note(line := printable(f"cgfast: {message}"))
+    # torchrun follows any failure with a page of its own. This makes that page end with our line.
+    if path := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        with suppress(OSError):
+            Path(path).write_text(json.dumps({"message": {"message": line, "extraInfo": {"timestamp": int(time())}}}))
+    return exit_code
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
@@ -30,27 +44,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     from cgfast.machine import keep_freed_memory
 
     keep_freed_memory()
-    before = signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # so that partial files are removed
+    # An exit, unlike a kill, removes partial files.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         code = args.run(args)
         sys.stdout.flush()
         return code or 0
     except CgfastError as error:
-        note(f"cgfast: {error}")
-        return error.exit_code
+        return _fail(str(error), error.exit_code)
     except BrokenPipeError:  # as in `cgfast predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        note(f"cgfast: {error.filename}: {error.strerror}" if error.filename else f"cgfast: {error}")
-        return 1
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
-        note("cgfast: out of memory")
-        return 1
+        return _fail("out of memory")
     except KeyboardInterrupt:
-        note("cgfast: interrupted")
-        return 130
+        return _fail("interrupted", 130)
     finally:
         signal.signal(signal.SIGTERM, before)

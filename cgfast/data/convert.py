@@ -15,11 +15,12 @@ from cgfast.data.catalog import checksum
 from cgfast.data.entries import SPLITS, Entry
 from cgfast.data.ingest import Ingester
 from cgfast.data.processing import Processing
-from cgfast.data.shards import CATALOG, ShardWriter
+from cgfast.data.shards import ShardWriter
 from cgfast.data.sources import MANIFEST_SUFFIXES, Source, find_images
 from cgfast.data.splits import group_numbers, partition, take_fraction
 from cgfast.errors import BadImageError, CgfastError, check_choice, check_range
 from cgfast.files import atomic, check_new, remove_abandoned, write_text
+from cgfast.outputs import CATALOG
 from cgfast.terminal import note
 from cgfast.text import csv_text
 

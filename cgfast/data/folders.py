@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cgfast.data.entries import SNIFF_BYTES, Entry, is_hidden, kind_of, unreadable
+from cgfast.outputs import is_chart
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -33,5 +34,5 @@ def walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -
             yield unreadable(name, "a link to something that is not there")
         elif each.is_dir():
             yield from walk(path, f"{name}/", above | {real})
-        elif each.is_file() and (kind := kind_of(name, partial(_first_bytes, path))):
+        elif each.is_file() and not is_chart(path) and (kind := kind_of(name, partial(_first_bytes, path))):
             yield Entry(name, path, kind=kind)

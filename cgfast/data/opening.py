@@ -10,9 +10,10 @@ from cgfast.data.beton import read_beton
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
 from cgfast.data.entries import ARCHIVE_NAME, SPLITS, Entry
 from cgfast.data.ingest import Ingester
-from cgfast.data.shards import CATALOG, read_shards
+from cgfast.data.shards import read_shards
 from cgfast.data.sources import MANIFEST_SUFFIXES, find_images
 from cgfast.errors import CgfastError
+from cgfast.outputs import CATALOG
 from cgfast.terminal import note
 
 ALL = "all"
@@ -38,10 +39,6 @@ def open_dataset(data: Data, split: str | None = None) -> Dataset:
     if not found:
         raise CgfastError(f"{data} has splits, but no {split} split" if split else f"{data} has splits; choose one")
     return open_dataset(list(found.values()))
-
-
-def is_converted(path: Path) -> bool:
-    return (path.suffix == ".beton" and path.is_file()) or (path / CATALOG).is_file()
 
 
 def open_splits(path: Path, wanted: Sequence[str]) -> dict[str, Dataset]:

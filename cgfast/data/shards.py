@@ -14,9 +14,9 @@ import numpy as np
 
 from cgfast.data.catalog import Catalog, checksum, damaged, read_catalog
 from cgfast.data.dataset import RAW, SAMPLE, Dataset, MappedFile, check_samples
+from cgfast.outputs import CATALOG
 from cgfast.seeds import permutation
 
-CATALOG = "catalog.cgfast"
 SAMPLES_PER_SHARD = 5000
 MAX_SHARDS = 256  # all are open at once
 

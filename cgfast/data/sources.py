@@ -10,6 +10,7 @@ from cgfast.data.entries import ARCHIVE_NAME, SPLIT_NAMES, SPLITS, Entry, Kind, 
 from cgfast.data.folders import walk
 from cgfast.data.manifest import annotate, pick_listed, read_manifest
 from cgfast.errors import CgfastError
+from cgfast.outputs import check_not_misplaced
 from cgfast.text import some
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
@@ -45,8 +46,10 @@ def find_images(path: Path, lists: Sequence[tuple[str, Path]] = (), unlabelled: 
     elif path.is_dir() or ARCHIVE_NAME.search(path.name):
         source = _read_tree(path)
     else:
+        check_not_misplaced(path, "image files")
         raise CgfastError(f"{path} is not a folder, a .csv manifest, a .txt list, or a tar or zip archive")
     if not source.entries:
+        check_not_misplaced(path, "images")
         unread = f" that can be read; see {some(entry.path for entry in source.skipped)}" if source.skipped else ""
         raise CgfastError(f"found no images in {path}{unread}")
     if lists:

@@ -13,8 +13,8 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from cgfast.copying import copy
 from cgfast.data.jpeg import decode_jpeg
+from cgfast.kernels import cached, copy
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 
@@ -85,7 +85,7 @@ def _find_tiles(data: np.ndarray, scan: int, starts: np.ndarray) -> bool:
     return found == len(starts)
 
 
-@njit(nogil=True, cache=True)
+@cached
 def splice(
     data: np.ndarray, out: np.ndarray, height: int, width: int, top: int, left: int, bottom: int, right: int
 ) -> tuple[int, int, int, int, int]:

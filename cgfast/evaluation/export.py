@@ -14,6 +14,7 @@ from cgfast.errors import CgfastError, require
 from cgfast.files import atomic, check_new
 from cgfast.models.network import ENET, TIMM, Network
 from cgfast.normalization import SCALE, SHIFT
+from cgfast.outputs import check_not_misplaced
 from cgfast.runs.model_file import Card, load_model
 
 ONNX_INSTALL = "pip install onnx onnxscript"
@@ -57,6 +58,7 @@ def _write_onnx(network: Network, card: Card, path: Path) -> None:
 def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
     """Returns a line that says how to use the file."""
     if out.suffix not in (".onnx", ".safetensors", ".pth", ".pt"):
+        check_not_misplaced(out, "the file to write")
         raise CgfastError(f"{out} must end in .onnx (the detector), or in .safetensors or .pth (its backbone)")
     check_new(out, overwrite)
     network, card = load_model(run)

@@ -16,12 +16,13 @@ from PIL import Image
 
 from cgfast.errors import CgfastError
 from cgfast.evaluation.detector import CropClassifier, Detector
-from cgfast.evaluation.inputs import HEATMAP_SUFFIX, expand
+from cgfast.evaluation.inputs import expand
 from cgfast.files import atomic, check_new
 from cgfast.loading.views import cut_views, view_windows
 from cgfast.loading.windows import HEIGHT, LEFT, SCALED, TOP, WIDTH, X, Y
 from cgfast.models.network import Network
 from cgfast.normalization import normalize
+from cgfast.outputs import HEATMAP_SUFFIX
 
 MOST_TILES = 64
 MAX_SIDE = 1024

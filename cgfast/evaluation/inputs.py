@@ -1,4 +1,4 @@
-"""What `Detector.predict` accepts: files, folders, datasets, arrays and Pillow images."""
+"""What `Detector.predict` accepts: files, folders, manifests, datasets, arrays and Pillow images."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -13,11 +13,12 @@ from cgfast.data.dataset import Dataset
 from cgfast.data.decode import decode, to_rgb
 from cgfast.data.entries import Entry, Kind, unreadable
 from cgfast.data.folders import walk
-from cgfast.data.opening import is_converted, open_dataset
+from cgfast.data.manifest import read_manifest
+from cgfast.data.opening import open_dataset
 from cgfast.data.processing import Processing
+from cgfast.data.sources import MANIFEST_SUFFIXES
 from cgfast.errors import BadImageError, CgfastError
-
-HEATMAP_SUFFIX = ".heatmap.png"  # our own pictures, which a folder is not judged by
+from cgfast.outputs import HEATMAP_SUFFIX, is_converted
 
 
 class Input(NamedTuple):
@@ -49,6 +50,9 @@ def expand(given: Any, processing: Processing) -> Iterator[Input]:
 
 
 def _entries(path: Path) -> Iterator[Entry]:
+    if path.suffix.lower() in MANIFEST_SUFFIXES and path.is_file():
+        yield from read_manifest(path)
+        return
     if not path.is_dir():
         yield Entry(str(path), path)
         return

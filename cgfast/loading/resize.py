@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import float32 as f32
 
-from cgfast.copying import copy
+from cgfast.kernels import cached, copy
 from cgfast.loading.windows import FLIP, HEIGHT, LEFT, SCALED_HEIGHT, SCALED_WIDTH, TOP, WIDTH, X, Y
 
 kernel = njit(nogil=True, fastmath={"contract"}, error_model="numpy")
@@ -168,7 +168,7 @@ def _cut(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None
                 copy(row[at:], target[3 * x : 3 * x + 3])
 
 
-@njit(nogil=True, cache=True)
+@cached
 def cut_mapped(addresses: np.ndarray, strides: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
     """Fill out[i] (size x 3 size) from the image at addresses[i], unless that is 0. The caller keeps it alive."""
     for i in range(len(out)):
@@ -181,7 +181,7 @@ def cut_mapped(addresses: np.ndarray, strides: np.ndarray, windows: np.ndarray, 
                 _resize(corner, strides[i], window, out[i])
 
 
-@njit(nogil=True, cache=True)
+@cached
 def cut(pixels: np.ndarray, top: int, left: int, windows: np.ndarray, out: np.ndarray) -> None:
     """The same for windows of one image, of which contiguous `pixels` is the part from (top, left) on."""
     stride = 3 * pixels.shape[1]

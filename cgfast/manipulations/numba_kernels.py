@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint32 as u32
 
-from cgfast.copying import copy
+from cgfast.kernels import cached, copy
 from cgfast.manipulations.numba_common import RUN, Scalar, clamp, kernel, tile, to_level
 from cgfast.manipulations.numba_lookup import look_up
 from cgfast.manipulations.numba_noise import add_noise
@@ -139,7 +138,7 @@ def _separate(pixels: np.ndarray, planes: np.ndarray) -> None:
         r[i], g[i], b[i] = pixels[3 * i], pixels[3 * i + 1], pixels[3 * i + 2]
 
 
-@njit(nogil=True, cache=True)
+@cached
 def manipulate(
     sources: np.ndarray,
     targets: np.ndarray,

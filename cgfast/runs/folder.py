@@ -13,15 +13,16 @@ import torch
 from cgfast.errors import CgfastError
 from cgfast.files import atomic, remove_abandoned, write_json
 from cgfast.models.importing import load_safely
+from cgfast.outputs import CURVES, MODEL
 from cgfast.runs.config import VERSION, Config, check_version, read_json
-from cgfast.runs.model_file import MODEL, read_card
+from cgfast.runs.model_file import read_card
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config, self.model, self.checkpoint = path / "config.json", path / MODEL, path / "checkpoint.pt"
-        self.metrics, self.tensorboard, self.curves = path / "metrics.jsonl", path / "tensorboard", path / "curves.png"
+        self.metrics, self.tensorboard, self.curves = path / "metrics.jsonl", path / "tensorboard", path / CURVES
         self.seen = path / "seen.npz"
         """Digests and groups of the training images, so that `evaluate` can refuse them."""
         self.validation = path / "validation.npz"
@@ -31,6 +32,7 @@ class RunFolder:
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:
         """Keep a second command out, or make it wait. The system frees the lock when this process dies."""
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
@@ -43,8 +45,9 @@ class RunFolder:
             yield
         finally:
             os.close(descriptor)
-            with suppress(OSError):
-                self.path.rmdir()  # only if nothing was written
+            if is_new:
+                with suppress(OSError):
+                    self.path.rmdir()  # only if nothing was written
 
     def claim(self, config: Config, inputs: dict[str, Any], facts: dict[str, Any]) -> None:
         """Start a run here, or check that the one here is the same. `inputs` identifies the data and weights."""

@@ -12,9 +12,9 @@ from cgfast.errors import CgfastError
 from cgfast.files import atomic
 from cgfast.models.importing import backbone_weights, from_timm, load_safely, recognise_resnet
 from cgfast.models.network import TIMM, Network, Weights
+from cgfast.outputs import MODEL, check_not_misplaced, is_converted
 from cgfast.runs.config import VERSION, check_version
 
-MODEL = "model.safetensors"
 SCRATCH = "scratch"
 
 
@@ -61,6 +61,8 @@ def save_model(path: Path, weights: Weights, card: Card) -> None:
 def model_path(run: Path) -> Path:
     if not run.exists():
         raise CgfastError(f"{run} does not exist")
+    if is_converted(run):
+        check_not_misplaced(run, "a run or weights")
     if run.is_dir() and not (run / MODEL).is_file():
         inner = next((each.parent for each in sorted(run.glob(f"*/{MODEL}"))), None)
         advice = f"choose one of the runs in it, such as {inner}" if inner else "it is not a run, or has not finished"
@@ -109,6 +111,8 @@ def starting_point(init: str, model: str | None) -> tuple[str, Weights | None]:
     weights: Weights
     if init.startswith(TIMM):
         architecture, weights = from_timm(init)
+    elif not Path(init).exists():
+        raise CgfastError(f"--init {init} does not exist; give a run, a weights file, {TIMM}NAME or {SCRATCH}")
     else:
         path = model_path(Path(init))
         weights, card = backbone_weights(load_safely(path), path), read_card(path)

@@ -14,7 +14,8 @@ from cgfast.baselines.texture import PARTS
 from cgfast.data import shortcuts
 from cgfast.errors import CgfastError
 from cgfast.evaluation.metrics import f_score
-from cgfast.files import write_json
+from cgfast.files import check_writable, write_json
+from cgfast.outputs import FIGURES
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import Card
 from cgfast.runs.seen import Seen
@@ -66,6 +67,7 @@ def run_baseline(
     if folder.config.exists() or (out.is_dir() and any(out.iterdir()) and not overwrite):
         advice = "" if folder.config.exists() else ", or add --overwrite"
         raise CgfastError(f"{out} is already in use; choose another --out{advice}")
+    check_writable(out)
     is_texture = extractor.architecture == TEXTURE
     everything.check_unseen(earlier := Seen.by(None if is_texture else init), f"--init {init}")
     protocols = {
@@ -88,7 +90,7 @@ def run_baseline(
                     rows.append({"classifier": name, "features": subset, "protocol": protocol} | scores)
         fitted = fit_part(name, features, everything, seed)
         if not is_texture:
-            figures.draw(out / "figures.png", fitted, features, everything, probabilities, parts, seed)
+            figures.draw(out / FIGURES, fitted, features, everything, probabilities, parts, seed)
         results = {
             "rows": rows,
             "saved": name,

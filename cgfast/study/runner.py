@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cgfast.errors import CgfastError, check_range
+from cgfast.files import check_writable
 from cgfast.runs.config import read_json
 from cgfast.study.cells import Cells
 from cgfast.study.spec import Study, at
@@ -24,6 +25,7 @@ def run_study(study: Study, out: Path, only: int | None = None, list_only: bool 
         if list_only:
             rows = [(number, cell, "finished" * jobs[cell].results.exists()) for number, cell in enumerate(cells)]
             return table(("cell", "", ""), rows), 0
+        ranks.from_leader(lambda: check_writable(out))
         failures = 0
         for number, (cell, job) in enumerate(jobs.items()):
             if only not in (None, number) or ranks.from_leader(job.results.exists):

@@ -1,11 +1,15 @@
 import ast
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, finish, python, write
+import cgfast
+from cgfast.kernels import cached
+from tests.helpers import ROOT, finish, python, torchrun, write
 
-BASE = {"copying", "errors", "seeds", "files", "machine", "normalization", "terminal", "text"}
+BASE = {"errors", "seeds", "files", "kernels", "outputs", "machine", "normalization", "terminal", "text"}
 LAYERS = {"data": set(), "loading": {"data"}, "manipulations": set(), "models": set(), "runs": {"models"}}
 LAYERS["baselines"] = {"data", "loading", "models", "runs"}
 LAYERS["evaluation"] = set(LAYERS)
@@ -42,7 +46,13 @@ assert not {{"torch", "numba"}} & sys.modules.keys()
     ("line", "message"),
     [
         ("convert nowhere x.beton", "nowhere does not exist"),
-        ("convert {toy}/train.beton {toy}/train", "is not a folder"),
+        ("convert {toy}/train.beton {toy}/train", "is a converted dataset, where image files"),
+        ("convert file x.beton", "is not a folder"),
+        ("evaluate {toy}/test.beton --data {run}", "is a converted dataset, where a run"),
+        ("evaluate {run} --data {run}", "is a run, where images"),
+        ("export model.onnx {run}", "is a run, where the file to write"),
+        ("train finetune --data {toy}/train.beton --init resnet50 --out run", "timm:NAME"),
+        ("features texture {toy}/train.beton --out file/x.npz", "it is a file"),
         ("convert {toy}/train file/x.beton", "file"),
         ("convert {toy}/train x.beton --fraction 20", "at most 1"),
         ("convert {toy}/train x.beton --split 1", "two or three"),
@@ -66,3 +76,53 @@ def test_usual_mistakes_get_one_line(cli, toy, detector_run, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "file", "some text")
     assert len(cli(*line.format(toy=toy, run=detector_run).split(), fails=message).err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convert {toy}/train locked/x.beton",
+        "evaluate {run} --data {toy}/test --report locked/new/report.html",
+        "predict {run} {toy}/test --heatmap locked",
+        "features texture {toy}/test --out locked/x.npz",
+        "baseline texture {toy}/train --out locked",
+        "export {run} locked/x.pth",
+    ],
+)
+def test_a_read_only_folder_is_refused_before_the_work(cli, toy, detector_run, tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "locked").mkdir()
+    access = os.access  # root may write anywhere, so permissions would not do
+    monkeypatch.setattr(os, "access", lambda path, mode, **more: str(path) != "locked" and access(path, mode, **more))
+    assert not cli(*line.format(toy=toy, run=detector_run).split(), fails="read-only").out
+
+
+def test_a_run_among_the_images_is_not_taken_for_data(cli, toy, detector_run, tmp_path):
+    shutil.copytree(toy / "test", tmp_path / "images")
+    shutil.copytree(detector_run, tmp_path / "images/run")
+    assert cgfast.open_dataset(tmp_path / "images").paths == cgfast.open_dataset(toy / "test").paths
+
+
+def test_a_failed_run_removes_only_a_folder_that_it_made(cli, tmp_path):
+    for out in (tmp_path / "new", tmp_path):
+        cli("train", "pretext", "--data", "nowhere", "--out", out, fails="does not exist")
+    assert tmp_path.is_dir() and not (tmp_path / "new").exists()
+
+
+def test_torchruns_report_ends_with_the_cause(tmp_path):
+    report = finish(torchrun(1, "pretext", "--data", "nowhere", "--out", tmp_path), succeeds=False)
+    assert "cgfast: nowhere does not exist" in report.splitlines()[-2]
+
+
+def test_kernels_run_where_they_cannot_be_cached():
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # without a file, Numba finds no place for a cache
+    assert cached(scope["double"])(4) == 8
+
+
+def test_predict_takes_a_manifest(cli, toy, detector_run, tmp_path):
+    write(tmp_path / "some.csv", f"path\n{toy}/test/cg/01.jpg\n")
+    listed, named = (
+        cli("predict", detector_run, each, "--json") for each in (tmp_path / "some.csv", toy / "test/cg/01.jpg")
+    )
+    assert listed.objects == named.objects
