@@ -24,7 +24,7 @@ if crop == "center":
     work = lambda: detector.predict(folder)
 else:
     extractor = Deep.from_init(run, None, 224, torch.device("cpu"), precision)
-    work = lambda: extract(extractor, cgfast.open_dataset(folder))
+    work = lambda: extract(extractor, cgfast.open_dataset(folder, check=False))[0]
 start = time.perf_counter()
 print(len(work()) / (time.perf_counter() - start))
 """
@@ -61,7 +61,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
                 crop,
             )
             contenders = {"cgfast": partial(ours, "fp32"), "cgfast, bf16": partial(ours, "bf16")}
-            contenders |= {f"plain, batch {size}": partial(plain, size) for size in (1, 32)}
+            contenders |= {f"plain, batch {size}": partial(plain, size) for size in (1, 4, 32)}
             cases.append(race(f"{title}, ResNet-50", contenders, settings.rounds))
     return {"linear_probe": probes, "cases": cases}
 

@@ -18,7 +18,7 @@ def cached(function: Callable[..., Any]) -> Any:
 
 @njit(nogil=True)
 def copy(source: np.ndarray, target: np.ndarray) -> int:
-    """Copy as many items as both have, and return that count. Assigning to a slice would not vectorise."""
+    """Copy as many items as both have, and return that count. Assigning to a slice compiles and runs slowly."""
     count = min(len(source), len(target))
     for i in range(count):
         target[i] = source[i]

@@ -1,6 +1,8 @@
 """This process's share of the machine: cores, memory, worker threads and large buffers."""
 
+import atexit
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -65,6 +67,12 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(mmap_max, 0)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+
+
+def collect_garbage_rarely() -> None:
+    """Importing torch makes millions of lasting objects, and scanning them, then and at exit, costs over a second."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def ordered_map(

@@ -7,14 +7,14 @@ import torch
 
 from cgfast.baselines.texture import PARTS, resize, texture_features
 from cgfast.data.dataset import Dataset
-from cgfast.errors import check_choice
+from cgfast.errors import CgfastError, check_choice
 from cgfast.loading.pooling import over_views
 from cgfast.loading.views import views_of
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Network, Weights, check_size
 from cgfast.models.precision import choose_dtype
 from cgfast.runs.model_file import imagenet, starting_point
-from cgfast.terminal import Progress
+from cgfast.terminal import Progress, note
 
 TEXTURE = "texture"
 IMAGENET = "timm:resnet50.tv_in1k"  # the nearest to the Keras weights of Rezende et al.
@@ -58,11 +58,12 @@ class Deep:
     def __init__(
         self, architecture: str, weights: Weights | None, size: int, device: torch.device, precision: str
     ) -> None:
-        self._network = Network(architecture, 1)
+        network = Network(architecture, 1)
         if weights is not None:
-            self._network.load_backbone(weights, "--init")
+            network.load_backbone(weights, "--init")
         check_size(architecture, size)
-        self._frozen = Frozen(self._network, device, choose_dtype(precision, device))
+        self._weights = network.weights()
+        self._frozen = Frozen(architecture, self._weights, device, choose_dtype(precision, device))
         self.architecture, self.size, self.batch_size = architecture, size, 4 * self._frozen.batch_size(size)
 
     @classmethod
@@ -80,16 +81,31 @@ class Deep:
         return self._frozen.features(torch.from_numpy(views).permute(0, 3, 1, 2)).cpu().numpy()
 
     def weights(self) -> Weights:
-        return {key: value for key, value in self._network.weights().items() if not key.startswith("fc.")}
+        return {key: value for key, value in self._weights.items() if not key.startswith("fc.")}
 
 
-def extract(extractor: Extractor, data: Dataset) -> np.ndarray:
-    """A row an image."""
-    rows = []
+def extract(extractor: Extractor, data: Dataset) -> tuple[np.ndarray, list[int]]:
+    """A row an image, and which images those are: all but any unchecked file that turns out to be unreadable."""
+    rows, kept, skipped = [], [], []
+
+    def views(index: int) -> tuple[int | CgfastError, np.ndarray | None]:
+        try:
+            return index, extractor.views(data.image(index))
+        except CgfastError as error:
+            if data.widths[index]:
+                raise
+            return error, None
+
     with Progress("features", len(data)) as progress:
-        for _, row in over_views(
-            range(len(data)), lambda i: (i, extractor.views(data.image(i))), extractor.features, extractor.batch_size
-        ):
-            rows.append(row)
+        for outcome, row in over_views(range(len(data)), views, extractor.features, extractor.batch_size):
+            if isinstance(outcome, CgfastError):
+                skipped.append(outcome)
+            else:
+                kept.append(outcome)
+                rows.append(row)
             progress.advance()
-    return np.concatenate(rows)  # type: ignore[arg-type]
+    if not rows:
+        raise skipped[0]
+    if skipped:
+        note(f"left out {len(skipped):,} unreadable files; the first: {skipped[0]}")
+    return np.concatenate(rows), kept  # type: ignore[arg-type]

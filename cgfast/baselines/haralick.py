@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from cgfast.kernels import cached
+from cgfast.kernels import cached, copy
 
 kernel = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
@@ -49,7 +49,7 @@ def _largest_eigenvalue(
                 for i in range(size):
                     basis[known, i] = _dot(vectors[:, -1], basis[known : known + step, i])
                 return max(values[-1], 0.0)
-        basis[known + step] = vector / length
+        copy(vector / length, basis[known + step])
         if step:
             tridiagonal[step, step - 1] = tridiagonal[step - 1, step] = length
         scaled = basis[known + step] * scales

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from cgfast.baselines.haralick import haralick
-from cgfast.kernels import cached
+from cgfast.kernels import cached, copy
 
 SIDE = 256
 BLOCKS = (4, 2)
@@ -34,7 +34,8 @@ def _pattern_counts(grey: np.ndarray, offsets: np.ndarray, numbers: np.ndarray) 
     """Flat regions are ties that rounding decides, so the interpolation is float64 and in scikit-image's order."""
     height, width = grey.shape
     padded = np.zeros((height + 3, width + 3))
-    padded[1 : height + 1, 1 : width + 1] = grey
+    for y in range(height):
+        copy(grey[y], padded[y + 1, 1:])
     across = np.empty((POINTS, width))
     for point in range(POINTS):
         for x in range(width):

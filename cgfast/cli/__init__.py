@@ -41,8 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
     args = build_parser().parse_args(argv)
     warnings.filterwarnings("ignore", module="PIL")  # about metadata; a file that cannot be used is reported anyway
-    from cgfast.machine import keep_freed_memory
+    from cgfast.machine import collect_garbage_rarely, keep_freed_memory
 
+    collect_garbage_rarely()
     keep_freed_memory()
     # An exit, unlike a kill, removes partial files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

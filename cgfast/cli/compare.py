@@ -66,9 +66,10 @@ def features(args: Args) -> None:
     from cgfast.files import check_new, save_arrays
 
     check_new(args.out, args.overwrite)
-    data = open_dataset(args.data, "all")
-    rows = extract(_extractor(args), data)
-    save_arrays(args.out, features=rows, labels=data.labels, paths=data.paths, classes=data.classes)
+    data = open_dataset(args.data, "all", check=False)
+    rows, kept = extract(_extractor(args), data)
+    paths = [data.paths[index] for index in kept]
+    save_arrays(args.out, features=rows, labels=data.labels[kept], paths=paths, classes=data.classes)
     show(f"wrote {args.out}: {rows.shape[0]:,} x {rows.shape[1]:,} features")
 
 

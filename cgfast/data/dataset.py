@@ -90,7 +90,7 @@ class Dataset:
                 pixels = decode_jpeg(data, height, width)
             else:
                 pixels = data.reshape(height, width, 3).copy() if mode == RAW else decode(data.tobytes()).pixels
-            if pixels.shape[:2] != (height, width):
+            if width and pixels.shape[:2] != (height, width):
                 raise BadImageError("the file has changed since it was opened")
             return self.pending.apply(pixels)
         except BadImageError as error:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cgfast.data.catalog import RECORD, Catalog, describe
-from cgfast.data.dataset import JPEG, RAW, SAMPLE
+from cgfast.data.dataset import JPEG, OTHER, RAW, SAMPLE
 from cgfast.data.decode import decode
-from cgfast.data.entries import Entry
+from cgfast.data.entries import Entry, Kind
 from cgfast.data.processing import Processing
 from cgfast.data.tiles import add_tiles
 from cgfast.errors import BadImageError, CgfastError
@@ -106,6 +106,16 @@ class Ingester:
         paths = [entry.path for entry in kept]
         catalog = Catalog(classes, paths, columns, self.processing, {"tiled": tiled}, records=records[: len(kept)])
         return Ingested(samples[: len(kept)], catalog, kept, skipped)
+
+
+def listing(entries: Sequence[Entry], classes: list[str]) -> Ingested:
+    """The same rows without reading a file, so with no sizes, records or columns."""
+    kept = [entry for entry in entries if entry.kind is Kind.IMAGE]
+    classes = classes if kept[0].label else []
+    numbers, samples = {name: number for number, name in enumerate(classes)}, np.zeros(len(kept), SAMPLE)
+    samples["label"], samples["mode"] = [numbers.get(entry.label, -1) for entry in kept], OTHER
+    skipped = [(entry.path, "not an image file") for entry in entries if entry.kind is not Kind.IMAGE]
+    return Ingested(samples, Catalog(classes, [entry.path for entry in kept]), kept, skipped)
 
 
 def _read_now(entry: Entry) -> Callable[[], bytes]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from cgfast.data.beton import read_beton
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
 from cgfast.data.entries import ARCHIVE_NAME, SPLITS, Entry
-from cgfast.data.ingest import Ingester
+from cgfast.data.ingest import Ingester, listing
 from cgfast.data.shards import read_shards
 from cgfast.data.sources import MANIFEST_SUFFIXES, find_images
 from cgfast.errors import CgfastError
@@ -22,26 +23,27 @@ PathLike = str | os.PathLike[str]
 Data = Dataset | PathLike | Sequence[Dataset | PathLike]
 
 
-def open_dataset(data: Data, split: str | None = None) -> Dataset:
+def open_dataset(data: Data, split: str | None = None, *, check: bool = True) -> Dataset:
     """Open a .beton file, a folder of DALI shards, a folder of images or a manifest; or a list of those as one.
 
     `split` chooses the part of a folder or manifest that has splits, or "all". Loose images are each decoded once here,
-    and those that cannot be are left out with a message; `cgfast convert` saves that work.
+    and those that cannot be are left out with a message; `cgfast convert` saves that work. For one pass over
+    `image`, `check=False` saves it too: sizes are then unknown, and a bad file raises when it is read.
     """
     if isinstance(data, Dataset):
         return data
     if not isinstance(data, str | os.PathLike):
         if not len(data):
             raise CgfastError("no dataset was given")
-        parts = [open_dataset(each, split) for each in data]
+        parts = [open_dataset(each, split, check=check) for each in data]
         return parts[0] if len(parts) == 1 else concatenate(parts)
-    found = open_splits(Path(data), SPLITS if split == ALL else [split] if split else [])
+    found = open_splits(Path(data), SPLITS if split == ALL else [split] if split else [], check)
     if not found:
         raise CgfastError(f"{data} has splits, but no {split} split" if split else f"{data} has splits; choose one")
     return open_dataset(list(found.values()))
 
 
-def open_splits(path: Path, wanted: Sequence[str]) -> dict[str, Dataset]:
+def open_splits(path: Path, wanted: Sequence[str], check: bool = True) -> dict[str, Dataset]:
     """Those of the wanted splits that `path` has; or, if it has none at all, the whole of it under ""."""
     if not path.exists():
         parts = sorted(each.name for each in path.parent.glob("*") if each.stem.startswith(f"{path.stem}-"))
@@ -56,16 +58,17 @@ def open_splits(path: Path, wanted: Sequence[str]) -> dict[str, Dataset]:
     for message in source.notes:
         note(message)
     return {
-        split: _open_loose(f"{path} ({split})" if split else str(path), entries + source.skipped, source.classes)
+        split: _open_loose(f"{path} ({split})" if split else str(path), entries + source.skipped, source.classes, check)
         for split, entries in source.splits().items()
         if split in ("", *wanted)
     }
 
 
-def _open_loose(name: str, entries: list[Entry], classes: list[str]) -> Dataset:
+def _open_loose(name: str, entries: list[Entry], classes: list[str], check: bool) -> Dataset:
     if any(entry.size_bytes >= 0 for entry in entries):
         raise CgfastError(f"{name} holds archives; run cgfast convert on it first")
-    samples, catalog, kept, skipped = Ingester().run(entries, classes, "checking images")
+    read = partial(Ingester().run, title="checking images") if check else listing
+    samples, catalog, kept, skipped = read(entries, classes)
     if skipped:
         note(f"{name}: left out {len(skipped):,} unreadable files, such as {skipped[0][0]}: {skipped[0][1]}")
     samples["store"] = np.arange(len(samples))

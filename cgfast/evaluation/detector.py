@@ -17,11 +17,12 @@ from cgfast.files import load_arrays
 from cgfast.loading.pooling import over_views
 from cgfast.loading.transfer import resolve_device
 from cgfast.loading.views import SCORINGS, views_of
+from cgfast.models.importing import load_safely
 from cgfast.models.inference import Frozen
-from cgfast.models.network import Network
+from cgfast.models.network import Weights
 from cgfast.models.precision import choose_dtype
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import Card, load_model, open_model
+from cgfast.runs.model_file import Card, open_model
 
 SIZE_MARGIN = 2  # a short side this many times beyond those of the training images is flagged
 
@@ -84,19 +85,20 @@ class Detector:
             from cgfast.baselines.saved import Baseline
 
             return cls(Baseline.load(path, card, where, precision), card, RunFolder(path.parent), card.scoring)
-        return cls.of_network(*load_model(path), RunFolder(path.parent), where, scoring, precision)
+        return cls.of_weights(load_safely(path), card, RunFolder(path.parent), where, scoring, precision)
 
     @classmethod
-    def of_network(
+    def of_weights(
         cls,
-        network: Network,
+        weights: Weights,
         card: Card,
         folder: RunFolder,
         device: torch.device,
         scoring: str | None = None,
         precision: str = "fp32",
     ) -> Self:
-        frozen, scoring = Frozen(network, device, choose_dtype(precision, device)), scoring or card.scoring
+        frozen = Frozen(card.architecture, weights, device, choose_dtype(precision, device))
+        scoring = scoring or card.scoring
         return cls(CropClassifier(frozen, card, scoring), card, folder, scoring)
 
     def predict(self, images: Any, false_alarm: float | None = None, photo: str | None = None) -> list[Prediction]:

@@ -4,7 +4,6 @@ Each tile's log-odds are spread over the cells of the network's last feature map
 For a ResNet with two classes that is exact: the cells average to the tile's log-odds.
 """
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -81,7 +80,7 @@ def write_heatmaps(
         targets[next(each for each in names if each not in targets)] = item
     for target in targets:
         check_new(target, overwrite)
-    network = copy.deepcopy(classifier.frozen.network).float()
+    network = classifier.frozen.network()
     for target, item in targets.items():
         try:
             pixels = item.processing.apply(item.load())

@@ -1,17 +1,21 @@
 """A frozen network, made ready to score crops."""
 
-import copy
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import pairwise
+from threading import Barrier
 
 import torch
 from torch import nn
 from torch.backends import cudnn
 
-from cgfast.models.network import TIMM, Network
+from cgfast.models.fused import FusedResNet, can_fuse
+from cgfast.models.network import TIMM, Network, Weights
 from cgfast.models.precision import autocast
 from cgfast.normalization import normalize
 
-CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches spill out of the cache and run slower
+CORE_BATCH_PIXELS = 4 * 224 * 224  # larger batches spill out of the cache and run slower
 GPU_BATCH_PIXELS = 256 * 224 * 224
 
 
@@ -24,25 +28,55 @@ def _fold_batch_norm(module: nn.Module) -> None:
                 setattr(parent, next_name, nn.Identity())
 
 
+@lru_cache(maxsize=1)
+def _single_threaded_workers(threads: int, pid: int) -> ThreadPoolExecutor:
+    """A batch a core beats all cores on each batch: nobody waits at a layer's end, least of all for a decoder."""
+    pool, everyone = ThreadPoolExecutor(threads, thread_name_prefix="cgfast-model"), Barrier(threads)
+
+    def confine(_: int) -> None:
+        torch.get_num_threads()  # a thread's first call would undo the next line
+        torch.set_num_threads(1)
+        everyone.wait()
+
+    list(pool.map(confine, range(threads)))
+    torch.set_num_threads(threads)  # for the threads that the program starts later
+    return pool
+
+
 class Frozen:
-    def __init__(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self._dtype = device, dtype
-        self.network = copy.deepcopy(network).eval().requires_grad_(False)
-        if not network.architecture.startswith(TIMM):
-            _fold_batch_norm(self.network)
-            self.network.backbone.to(dtype)  # once, where autocast would do it for every batch
-        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def __init__(self, architecture: str, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
+        """`weights` are as `Network.weights` gives them."""
+        self.device, self._architecture, self._weights, self._dtype = device, architecture, weights, dtype
+        fuses = can_fuse(architecture, device, dtype)
+        self._backbone = FusedResNet(weights, dtype) if fuses else self.network(dtype).features
+
+    def network(self, dtype: torch.dtype = torch.float32) -> Network:
+        network = Network.of(self._architecture, self._weights, "the model").eval().requires_grad_(False)
+        if not self._architecture.startswith(TIMM):
+            _fold_batch_norm(network)
+            network.backbone.to(dtype)  # once, where autocast would do it for every batch
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def batch_size(self, size: int) -> int:
-        return max(1, (CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS) // size**2)
+        """Crops that keep the device busy."""
+        if self.device.type == "cpu":
+            return max(1, CORE_BATCH_PIXELS // size**2) * torch.get_num_threads()
+        return max(1, GPU_BATCH_PIXELS // size**2)
 
-    @torch.no_grad()
     def features(self, crops: torch.Tensor) -> torch.Tensor:
         """float32 features of uint8 N x 3 x H x W crops."""
+        threads, batches = torch.get_num_threads(), -(-len(crops) // self.batch_size(crops.shape[-1]))
+        if self.device.type == "cpu" and len(crops) >= threads > 1:
+            parts = crops.cpu().tensor_split(min(len(crops), batches * threads))
+            return torch.cat(list(_single_threaded_workers(threads, os.getpid()).map(self._features, parts)))
         # On a GPU, "float32" convolutions would otherwise keep only ten bits.
-        with autocast(self.device, self._dtype), cudnn.flags(None, None, None, None, allow_tf32=False):
-            parts = crops.to(self.device).split(self.batch_size(crops.shape[-1]))
-            return torch.cat([self.network.features(normalize(part, self._dtype)).float() for part in parts])
+        with cudnn.flags(None, None, None, None, allow_tf32=False):
+            return torch.cat([self._features(part) for part in crops.to(self.device).tensor_split(batches)])
+
+    def _features(self, crops: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad(), autocast(self.device, self._dtype):
+            return self._backbone(normalize(crops, self._dtype)).float()
 
     def probabilities(self, crops: torch.Tensor) -> torch.Tensor:
-        return self.network.head(self.features(crops)).cpu().double().softmax(1)
+        weight, bias = (self._weights[f"fc.{name}"].double() for name in ("weight", "bias"))
+        return nn.functional.linear(self.features(crops).cpu().double(), weight, bias).softmax(1)

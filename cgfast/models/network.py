@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -40,6 +40,14 @@ class Network(nn.Module):
         ours, theirs = torch.tensor([MEAN, STD]).view(2, 3, 1, 1), torch.tensor([mean, std]).view(2, 3, 1, 1)
         self.scale = nn.Buffer(ours[1] / theirs[1], persistent=False)
         self.shift = nn.Buffer((ours[0] - theirs[0]) / theirs[1], persistent=False)
+
+    @classmethod
+    def of(cls, architecture: str, weights: Weights, source: object) -> Self:
+        """The inverse of `weights`."""
+        network = cls(architecture, len(weights["fc.bias"]))
+        network.fc.load_state_dict({name: weights[f"fc.{name}"] for name in ("weight", "bias")})
+        network.load_backbone({key: value for key, value in weights.items() if not key.startswith("fc.")}, source)
+        return network
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         return self.backbone(torch.addcmul(self.shift, images, self.scale) if self._renormalizes else images)

@@ -92,11 +92,7 @@ def load_model(run: Path) -> tuple[Network, Card]:
     path, card = open_model(run)
     if card.stage == "baseline":
         raise CgfastError(f"{run} is a baseline, not a network")
-    weights = load_safely(path)
-    network = Network(card.architecture, max(1, len(card.classes)))
-    network.fc.load_state_dict({name: weights.pop(f"fc.{name}") for name in ("weight", "bias")})
-    network.load_backbone(weights, path)
-    return network, card
+    return Network.of(card.architecture, load_safely(path), path), card
 
 
 def imagenet(model: str | None) -> str:

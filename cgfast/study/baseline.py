@@ -81,7 +81,7 @@ def run_baseline(
     )
 
     with folder.locked():
-        features, rows = extract(extractor, everything.data), []
+        features, rows = extract(extractor, everything.data)[0], []
         for name in classifiers:
             note(f"fitting {name}")
             for protocol, parts in protocols.items():

@@ -150,7 +150,7 @@ class Cells:
             key = deep and settings, part.data.fingerprint(), part.data.pending
             if key not in self._features:
                 extractor: Extractor = Deep.from_init(*settings) if deep else Texture()
-                self._features[key] = extract(extractor, part.data)
+                self._features[key] = extract(extractor, part.data)[0]
             return self._features[key]
 
         columns = texture_columns(method["features"]) if "features" in method else None

@@ -22,9 +22,9 @@ def rank_and_count() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
-@torch.compiler.disable  # a collective inside a CUDA graph makes the end of the process group hang
 def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
-    return _Sum.apply(values) if dist.is_initialized() else values
+    # Never compiled: a collective inside a CUDA graph makes the end of the process group hang.
+    return torch.compiler.disable(_Sum.apply)(values) if dist.is_initialized() else values
 
 
 def gather(rows: torch.Tensor) -> torch.Tensor:

@@ -163,7 +163,7 @@ class Run:
         whiten_stem(objective.get_submodule("network.backbone.conv1"), images[..., :WHITENING_SIDE, :WHITENING_SIDE])
 
     def _probe(self, network: Network) -> dict[str, Any]:
-        frozen = Frozen(network, self.ranks.device, self._dtype)
+        frozen = Frozen(network.architecture, network.weights(), self.ranks.device, self._dtype)
         features = probe.extract(frozen, self.train, self.recipe, self.start.features)
         labels = self.train.labels_as(self.classes)
         row = {"step": 1} | probe.fit_head(network, features, labels, self.train.group_numbers(), self.config.seed)
@@ -179,7 +179,7 @@ class Run:
         seen.save(self.folder)
         row = {}
         if self.validation and self.config.uses_labels:
-            detector = Detector.of_network(network, card, self.folder, self.ranks.device)
+            detector = Detector.of_weights(network.weights(), card, self.folder, self.ranks.device)
             probabilities = score_images(detector, self.validation.data, self.validation.indices)
             labels = self.validation.labels_as(self.classes)
             row = {"val_accuracy": float((probabilities.argmax(1) == labels).mean())}

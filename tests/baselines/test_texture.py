@@ -1,4 +1,5 @@
 import platform
+import shutil
 
 import mahotas
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 from skimage.feature import graycomatrix, local_binary_pattern
 
 from cgfast.baselines.texture import resize, texture_features
+from cgfast.files import load_arrays
 from tests.helpers import picture, pillow
 
 # Compilers for Arm may fuse scikit-image's multiply-adds, which decides ties in flat regions another way.
@@ -48,3 +50,13 @@ def test_stripes_whose_eigenvalues_repeat():
 def test_real_images(shared):
     for path in sorted((shared / "data/cg-vs-photo").glob("*/*/*"))[::8]:
         check(pillow(path))
+
+
+def test_features_of_a_messy_folder_equal_those_of_its_dataset(cli, toy, tmp_path):
+    shutil.copytree(toy / "test", tmp_path / "messy")
+    (tmp_path / "messy/cg/00-cut.jpg").write_bytes((toy / "test/cg/00.jpg").read_bytes()[:900])
+    (tmp_path / "messy/photo/gone.jpg").symlink_to("nowhere")
+    assert "00-cut.jpg" in cli("features", "texture", tmp_path / "messy", "--out", tmp_path / "a.npz").err
+    cli("features", "texture", toy / "test.beton", "--out", tmp_path / "b.npz")
+    loose, stored = (load_arrays(tmp_path / name) for name in ("a.npz", "b.npz"))
+    assert all(np.array_equal(loose[key], stored[key]) for key in ("features", "labels", "paths", "classes"))

@@ -4,15 +4,22 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import conv2d
 
 from cgfast import CgfastError
+from cgfast.models import winograd
 from cgfast.models.importing import recognise_resnet
 from cgfast.models.inference import Frozen
 from cgfast.models.network import RESNETS, Network
+from cgfast.models.precision import choose_dtype
 from cgfast.models.whitening import whiten_stem
 from cgfast.normalization import normalize
 from cgfast.runs.model_file import starting_point
-from tests.helpers import picture
+from tests.helpers import finish, picture, python
+
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +76,56 @@ def test_every_resnet_is_recognised(name):
         assert recognise_resnet(torchvision.models.get_model(name).state_dict(), "w") == name
 
 
-@pytest.mark.parametrize("architecture", ["resnet18", "timm:mobilenetv3_small_050", "timm:test_resnet"])
-def test_the_frozen_network_computes_the_same(architecture):
+@pytest.mark.parametrize(
+    ("architecture", "shape"),
+    [
+        ("resnet18", (7, 3, 75, 61)),
+        ("resnet18", (1, 3, 8, 8)),
+        ("resnet50", (3, 3, 130, 130)),
+        ("resnext50_32x4d", (2, 3, 40, 40)),
+        ("timm:mobilenetv3_small_050", (6, 3, 32, 32)),
+        ("timm:test_resnet", (6, 3, 32, 32)),
+    ],
+)
+def test_the_frozen_network_computes_the_same(architecture, shape):
     torch.manual_seed(0)
-    crops, network = torch.randint(0, 256, (6, 3, 32, 32), dtype=torch.uint8), Network(architecture, 3)
-    network(normalize(crops))  # moves the BatchNorm statistics off their defaults
-    expected = network.eval()(normalize(crops)).softmax(1).double()
-    assert torch.allclose(Frozen(network, torch.device("cpu"), torch.float32).probabilities(crops), expected, atol=1e-5)
+    crops, network = torch.randint(0, 256, shape, dtype=torch.uint8), Network(architecture, 3).requires_grad_(False)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for values in (layer.weight, layer.running_var):
+                values.uniform_(0.5, 1)
+            for values in (layer.bias, layer.running_mean):
+                values.normal_(0, 0.1)
+    expected = network.eval().features(normalize(crops))
+    for precision, tolerance in (("fp32", 2e-5), ("auto", 0.05)):
+        frozen = Frozen(architecture, network.weights(), CPU, choose_dtype(precision, CPU))
+        assert (frozen.features(crops) - expected).abs().max() < tolerance * expected.abs().max()
+    frozen = Frozen(architecture, network.weights(), CPU, torch.float32)
+    assert torch.allclose(frozen.probabilities(crops), network.fc(expected).double().softmax(1), atol=1e-4)
+
+
+def test_scoring_leaves_torchs_threads_as_they_were():
+    script = """
+import torch
+from concurrent.futures import ThreadPoolExecutor
+from cgfast.models.inference import _single_threaded_workers
+torch.set_num_threads(2)
+assert _single_threaded_workers(2, 0).submit(torch.get_num_threads).result() == 1
+assert torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 2
+"""
+    finish(python("-c", script))
+
+
+@given(st.integers(1, 2), st.integers(1, 14), st.integers(1, 14), st.integers(1, 20), st.booleans())
+def test_winograds_convolution_equals_torchs(count, height, width, channels, adds):
+    torch.manual_seed(0)
+    images, out = torch.randn(count, height, width, channels), torch.randn(count, height, width, 5)
+    weight, bias = torch.randn(5, channels, 3, 3), torch.randn(5)
+    expected = (conv2d(images.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1) + adds * out).relu()
+    tiles = torch.from_numpy(winograd.to_tiles(images.numpy())).permute(0, 3, 1, 2)
+    mixed = conv2d(tiles, winograd.transform_weight(weight), groups=winograd.POINTS)
+    winograd.from_tiles(mixed.permute(0, 2, 3, 1).contiguous().numpy(), bias.numpy(), out.numpy(), adds)
+    assert torch.allclose(out, expected, atol=1e-3)
 
 
 def test_a_timm_model_gets_its_own_normalisation():

@@ -1,0 +1,102 @@
+"""A ResNet's features on x86, straight from its weights: each convolution with its BatchNorm, addition and ReLU as
+one oneDNN call. These are the calls that torch.compile would make, without its minute of compiling."""
+
+import platform
+from itertools import count, takewhile
+
+import torch
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from cgfast.models import winograd
+from cgfast.models.network import RESNETS, Weights
+from cgfast.models.precision import choose_dtype
+
+CACHED_PIXELS = 224 * 224  # of input whose early, large maps stay in a core's cache
+MIN_WINOGRAD_SIDE = 8  # smaller maps have too few tiles to pay for weights four times the size
+
+
+def can_fuse(architecture: str, device: torch.device, dtype: torch.dtype) -> bool:
+    on_x86 = device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+    return on_x86 and architecture in RESNETS and dtype in (torch.float32, choose_dtype("auto", device))
+
+
+class _Convolution:
+    def __init__(self, weights: Weights, conv: str, norm: str, stride: int, dtype: torch.dtype) -> None:
+        mean, variance, scale, shift = (
+            weights[f"{norm}.{name}"].float() for name in ("running_mean", "running_var", "weight", "bias")
+        )
+        fused = fuse_conv_bn_weights(weights[f"{conv}.weight"].float(), None, mean, variance, 1e-5, scale, shift)
+        self._weight, self._bias = (each.detach().to(dtype) for each in fused)
+        self._stride = stride
+        self._packed: dict[bool, torch.Tensor] = {}
+
+    def __call__(self, maps: torch.Tensor, relu: bool = True, onto: torch.Tensor | None = None) -> torch.Tensor:
+        """With `onto`, the result is added to that, in place, before the ReLU."""
+        batch, channels, height, width = maps.shape
+        outputs, inputs, kernel, _ = self._weight.shape
+        plain_3x3 = (kernel, self._stride, inputs, maps.dtype) == (3, 1, channels, torch.float32)
+        if plain_3x3 and relu and height >= MIN_WINOGRAD_SIDE:
+            tiles = torch.from_numpy(winograd.to_tiles(_array(maps))).permute(0, 3, 1, 2)
+            mixed = self._convolve(tiles, True, "none", None)
+            out = torch.empty(batch, height, width, outputs).permute(0, 3, 1, 2) if onto is None else onto
+            winograd.from_tiles(_array(mixed), self._bias.numpy(), _array(out), onto is not None)
+            return out
+        return self._convolve(maps, False, "relu" if relu else "none", onto)
+
+    def _convolve(self, maps: torch.Tensor, tiled: bool, activation: str, onto: torch.Tensor | None) -> torch.Tensor:
+        ops, padding = torch.ops.mkldnn, 0 if tiled else self._weight.shape[2] // 2
+        layout = [padding] * 2, [self._stride] * 2, [1, 1], maps.shape[1] // self._weight.shape[1]
+        if tiled not in self._packed:
+            weight = winograd.transform_weight(self._weight) if tiled else self._weight
+            self._packed[tiled] = ops._reorder_convolution_weight(weight, *layout, maps.shape)
+        operands = maps, self._packed[tiled], None if tiled else self._bias, *layout
+        if onto is None:
+            return ops._convolution_pointwise(*operands, activation, [], None)
+        return ops._convolution_pointwise_.binary(onto, *operands, "add", None, activation, [], None)
+
+
+def _array(maps: torch.Tensor) -> object:
+    return maps.permute(0, 2, 3, 1).numpy()
+
+
+class _Block:
+    def __init__(self, weights: Weights, name: str, stride: int, dtype: torch.dtype) -> None:
+        strides = (1, stride, 1) if f"{name}.conv3.weight" in weights else (stride, 1)
+        *self._inner, self._last = (
+            _Convolution(weights, f"{name}.conv{number}", f"{name}.bn{number}", each, dtype)
+            for number, each in enumerate(strides, 1)
+        )
+        self._shortcut = None
+        if f"{name}.downsample.0.weight" in weights:
+            self._shortcut = _Convolution(weights, f"{name}.downsample.0", f"{name}.downsample.1", stride, dtype)
+
+    def __call__(self, maps: torch.Tensor) -> torch.Tensor:
+        """May overwrite `maps`."""
+        onto = self._shortcut(maps, relu=False) if self._shortcut else maps
+        for convolution in self._inner:
+            maps = convolution(maps)
+        return self._last(maps, onto=onto)
+
+
+class FusedResNet:
+    def __init__(self, weights: Weights, dtype: torch.dtype) -> None:
+        def layer(number: int) -> list[_Block]:
+            names = takewhile(lambda name: f"{name}.conv1.weight" in weights, (f"layer{number}.{n}" for n in count()))
+            return [_Block(weights, name, 1 if n or number == 1 else 2, dtype) for n, name in enumerate(names)]
+
+        self._stem = _Convolution(weights, "conv1", "bn1", 2, dtype)
+        self._early, self._late = layer(1) + layer(2), layer(3) + layer(4)
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        """The early layers take few images at a time; the late ones, whose weights are the larger part, take all."""
+        parts = []
+        for part in images.split(max(1, CACHED_PIXELS // images[0, 0].numel())):
+            maps = functional.max_pool2d(self._stem(part.contiguous(memory_format=torch.channels_last)), 3, 2, 1)
+            for block in self._early:
+                maps = block(maps)
+            parts.append(maps)
+        maps = torch.cat(parts)
+        for block in self._late:
+            maps = block(maps)
+        return maps.mean((2, 3), dtype=torch.float32)
