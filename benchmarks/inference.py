@@ -1,6 +1,7 @@
 """`Detector.predict` and deep features against a plain loop, and the fast linear probe against the paper's.
 
-Each contender runs in its own process. Rates leave out importing and loading the model; the probes' seconds do not.
+Each contender runs in its own process; larger batches slow the plain loop down.
+Rates leave out importing and loading the model; the probes' seconds do not.
 """
 
 import json
@@ -48,7 +49,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
         }
 
     cases, run = [], folder / "fast"
-    with scratch_images(args.labelled, 120) as (scratch, _):
+    with scratch_images(args.labelled, 500) as (scratch, _):
         for title, crop in (("predict", "center"), ("deep features", "whole")):
             ours = partial(rate, "-c", TIMED, run, scratch / "images", crop)
             plain = partial(
@@ -61,7 +62,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
                 crop,
             )
             contenders = {"cgfast": partial(ours, "fp32"), "cgfast, bf16": partial(ours, "bf16")}
-            contenders |= {f"plain, batch {size}": partial(plain, size) for size in (1, 4, 32)}
+            contenders |= {f"plain, batch {size}": partial(plain, size) for size in (1, 4)}
             cases.append(race(f"{title}, ResNet-50", contenders, settings.rounds))
     return {"linear_probe": probes, "cases": cases}
 
