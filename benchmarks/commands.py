@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.common import cgfast, main
+from cgfast import open_dataset
 from cgfast.bench.timing import Settings
 from cgfast.files import write_text
 from cgfast.machine import cores, ordered_map
@@ -69,13 +70,36 @@ def commands(shape: Shape, images: Path, out: Path) -> Iterator[tuple[str, list[
     yield "export", ["export", run, out / "backbone.safetensors"]
 
 
-def suite(settings: Settings, _: Namespace, folder: Path) -> dict[str, Any]:
+def write_tenfold(labelled: Path, folder: Path) -> None:
+    """Ten cuts of each labelled image. An SVM's time depends on the labels, so these are real ones."""
+    data, rows = open_dataset(labelled), [("path", "label", "group")]
+    folder.mkdir()
+    for index in range(len(data)):
+        pixels, random = data.image(index), np.random.default_rng(index)
+        height, width = np.array(pixels.shape[:2]) // 2
+        for top, left in random.integers((height, width), size=(10, 2)):
+            rows.append((f"{len(rows)}.jpg", data.classes[data.labels[index]], data.group_numbers[index]))
+            Image.fromarray(pixels[top : top + height, left : left + width]).save(folder / rows[-1][0], quality=92)
+    write_text(folder / "manifest.csv", csv_text(rows))
+
+
+def measured(*words: object) -> dict[str, Any]:
+    return {key: value for key, value in cgfast(*words).items() if key != "out"}
+
+
+def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for name, shape in SETS.items():
         write_set(sorted(settings.data.iterdir()), shape, folder / name / "images")
         results[name] = shape._asdict()
         for title, words in commands(shape, folder / name / "images", folder / name):
-            results[name][title] = {key: value for key, value in cgfast(*words).items() if key != "out"}
+            results[name][title] = measured(*words)
+    write_tenfold(args.labelled, folder / "tenfold")
+    for name, images in (("labelled", args.labelled), ("tenfold", folder / "tenfold")):
+        results[name] = {
+            f"baseline {kind}": measured("baseline", kind, images / "manifest.csv", "--out", folder / f"{name}-{kind}")
+            for kind in ("texture", "deep")
+        }
     return results
 
 

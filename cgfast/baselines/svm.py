@@ -40,13 +40,15 @@ def _fold_scores(pairs: np.ndarray, labels: np.ndarray, job: tuple[float, np.nda
     for cost in COSTS:
         model = _fit(train, labels[~held], cost)
         scores.append(float((model.predict(test) == labels[held]).mean()))
+        if model.fit_status_:  # higher costs would not converge either, and take most of a search's time
+            return scores + [np.nan] * (len(COSTS) - len(scores))
         if np.abs(model.dual_coef_).max() < cost:  # no coefficient is at its bound, so a higher one changes nothing
             break
     return scores + scores[-1:] * (len(COSTS) - len(scores))
 
 
 def grid_search(pairs: np.ndarray, labels: np.ndarray, folds: np.ndarray, gammas: Sequence[float]) -> np.ndarray:
-    """Mean accuracy over the folds, COSTS x gammas."""
+    """Mean accuracy over the folds, COSTS x gammas; NaN beyond a cost at which the solver gave up."""
     tests = [folds == fold for fold in np.unique(folds) if len(np.unique(labels[folds != fold])) > 1]
     if not tests:
         return np.zeros((len(COSTS), len(gammas)))
@@ -59,7 +61,7 @@ def fit_svm(x: np.ndarray, labels: np.ndarray, folds: np.ndarray, linear: bool) 
     """The best machine of the grid, as arrays: a row of coefficients for each pair of classes."""
     pairs, gammas = pairwise(x, x, linear), (LINEAR,) if linear else GAMMAS
     grid = grid_search(pairs, labels, folds, gammas)
-    row, column = np.unravel_index(grid.argmax(), grid.shape)
+    row, column = np.unravel_index(np.nanargmax(grid), grid.shape)
     model = _fit(kernel(pairs, gammas[column]), labels, COSTS[row])
     owners = labels[model.support_]
     dual = model.dual_coef_

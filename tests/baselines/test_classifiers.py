@@ -45,7 +45,15 @@ def test_the_grid_is_gridsearchcvs():
     folds, gammas = np.arange(180) % 3, svm.GAMMAS[5:11]
     search = GridSearchCV(SVC(), {"C": svm.COSTS, "gamma": gammas}, cv=PredefinedSplit(folds)).fit(x, y)
     found = svm.grid_search(svm.pairwise(x, x, linear=False), y, folds, gammas)
-    assert np.abs(found.ravel() - search.cv_results_["mean_test_score"]).max() < 0.012  # two samples
+    assert np.nanmax(np.abs(found.ravel() - search.cv_results_["mean_test_score"])) < 0.012  # two samples
+    assert np.isfinite(found).mean() > 0.8 and np.nanmax(found) == pytest.approx(search.best_score_, abs=0.012)
+
+
+def test_costs_beyond_one_that_does_not_converge_are_not_chosen(monkeypatch):
+    monkeypatch.setattr(svm, "MAX_ITERATIONS", 200)
+    x, y = problem(2)
+    state = fit("linear-svm", x, y, np.arange(180), seed=0).state
+    assert np.isnan(state["grid"][-1, 0]) and state["grid"][svm.COSTS.index(state["cost"].item()), 0] > 0.7
 
 
 def test_deep_features_are_torchvisions(cli, toy, tmp_path):
