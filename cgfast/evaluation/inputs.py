@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from cgfast.data.dataset import Dataset
-from cgfast.data.decode import decode, to_rgb
+from cgfast.data.decode import MAX_PIXELS, decode, to_rgb
 from cgfast.data.entries import Entry, Kind, unreadable
 from cgfast.data.folders import walk
 from cgfast.data.manifest import read_manifest
@@ -41,7 +41,7 @@ def expand(given: Any, processing: Processing) -> Iterator[Input]:
         # Read here, not on a worker thread: the caller may close or reuse the image as soon as we ask for the next.
         yield Input(getattr(given, "filename", "") or None, _now(given), processing)
     elif isinstance(given, np.ndarray) and given.ndim != 4:
-        yield Input(None, _now(_from_array(given)), processing)
+        yield Input(None, _from_array(given), processing)
     elif isinstance(given, Iterable) and not isinstance(given, bytes) and not hasattr(given, "is_cuda"):
         for each in given:
             yield from expand(each, processing)
@@ -76,10 +76,13 @@ def _now(image: Image.Image) -> Callable[[], np.ndarray]:
         return partial(_from_entry, unreadable("", str(error)))
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
+def _from_array(array: np.ndarray) -> Callable[[], np.ndarray]:
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     if array.dtype not in (np.uint8, np.uint16) or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
         raise CgfastError(
             f"an image array must be uint8 or uint16, H x W (x 3 or 4) in RGB order, not {array.dtype} {array.shape}"
         )
-    return Image.fromarray(array if array.dtype == np.uint8 else np.rint(array / 257).astype(np.uint8))
+    levels = array if array.dtype == np.uint8 else np.rint(array / 257).astype(np.uint8)
+    if levels.shape[2:] == (3,) and 0 < levels.size <= 3 * MAX_PIXELS:
+        return levels.copy().view
+    return _now(Image.fromarray(levels))

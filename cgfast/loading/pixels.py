@@ -5,11 +5,12 @@ import mmap
 
 import numpy as np
 
-from cgfast.data.dataset import RAW, Dataset, MappedFile
+from cgfast.data.dataset import JPEG, RAW, Dataset, MappedFile
 from cgfast.loading.order import BLOCK_BYTES, block_numbers
 from cgfast.machine import memory_bytes
 
 AUTO_SHARE = 0.4  # of the memory that this rank can count on
+MOST_CROPS_KEPT = 100  # an image of this many crops' area takes about as many epochs to repay its decode
 
 _madvise = ctypes.CDLL(None).madvise  # mmap's own method would hold the GIL while the disk queue is full
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -19,6 +20,14 @@ def _stored_addresses(data: Dataset) -> np.ndarray:
     """Where each sample's bytes are mapped; 0 for loose files."""
     bases = np.array([store.bytes.ctypes.data if isinstance(store, MappedFile) else 0 for store in data.stores])
     return bases[data.samples["store"]] + data.samples["offset"]
+
+
+def worth_keeping(data: Dataset, samples: np.ndarray, crop_pixels: int) -> np.ndarray:
+    """The samples less those whose native crops are so few tiles that decoding them whole would hardly ever pay."""
+    is_jpeg = data.samples["mode"] == JPEG
+    if data.pending or data.catalog.conversion.get("tiled", 0) < is_jpeg.sum():
+        return samples
+    return samples[~(is_jpeg & (data.widths * data.heights > MOST_CROPS_KEPT * crop_pixels))[samples]]
 
 
 class PixelCache:

@@ -1,5 +1,7 @@
 """The fixed sets of crops by which a whole image is judged."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from cgfast.loading import windows
@@ -13,6 +15,7 @@ def _spread(count: int) -> np.ndarray:
     return np.linspace(0, 1, count) if count > 1 else np.array([0.5])
 
 
+@lru_cache(maxsize=1024)  # callers must not change the result
 def view_windows(
     height: int, width: int, size: int, crop: str, scoring: str, most_tiles: int = MAX_TILES
 ) -> np.ndarray:

@@ -208,6 +208,16 @@ def test_other_back_ends_feed_a_gpu(data, backend, module):
     assert same(on_cpu[1:], on_gpu[1:]) and (on_cpu.images.float() - on_gpu.images).abs().mean() < 1
 
 
+@pytest.mark.parametrize(("tiles", "size", "decodes_whole"), [(True, 4, False), (True, 24, True), (False, 4, True)])
+def test_the_cache_leaves_large_tiled_images_to_the_splicer(
+    jpegtran, tmp_path, monkeypatch, tiles, size, decodes_whole
+):
+    convert(write_classes(tmp_path / "set", 2), tmp_path / "x.beton", Options(tiles=tiles))
+    expected, decoded, image = epoch(tmp_path / "x.beton", 4, size, "native", cache=False), [], cgfast.Dataset.image
+    monkeypatch.setattr(cgfast.Dataset, "image", lambda data, index: decoded.append(index) or image(data, index))
+    assert same(epoch(tmp_path / "x.beton", 4, size, "native"), expected) and bool(decoded) == decodes_whole
+
+
 def test_other_back_ends_say_what_they_need(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
     with pytest.raises(CgfastError, match="pip install nvidia-dali"):
