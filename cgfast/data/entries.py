@@ -52,6 +52,8 @@ class Entry:
     split: str = ""
     columns: dict[str, str] | None = None
     kind: Kind = Kind.IMAGE
+    problem: str = ""
+    """Why it is unreadable."""
 
     def read(self) -> bytes:
         return read_file(self.origin) if isinstance(self.origin, Path) else self.origin()
@@ -63,7 +65,7 @@ def unreadable(path: str, reason: str) -> Entry:
     def fail() -> bytes:
         raise BadImageError(reason)
 
-    return Entry(path, fail, kind=Kind.UNREADABLE)
+    return Entry(path, fail, kind=Kind.UNREADABLE, problem=reason)
 
 
 def is_hidden(path: str) -> bool:

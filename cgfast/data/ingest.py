@@ -114,7 +114,7 @@ def listing(entries: Sequence[Entry], classes: list[str]) -> Ingested:
     classes = classes if kept[0].label else []
     numbers, samples = {name: number for number, name in enumerate(classes)}, np.zeros(len(kept), SAMPLE)
     samples["label"], samples["mode"] = [numbers.get(entry.label, -1) for entry in kept], OTHER
-    skipped = [(entry.path, "not an image file") for entry in entries if entry.kind is not Kind.IMAGE]
+    skipped = [(entry.path, entry.problem) for entry in entries if entry.kind is Kind.UNREADABLE]
     return Ingested(samples, Catalog(classes, [entry.path for entry in kept]), kept, skipped)
 
 

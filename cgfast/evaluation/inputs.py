@@ -1,4 +1,4 @@
-"""What `Detector.predict` accepts: files, folders, manifests, datasets, arrays and Pillow images."""
+"""What `Detector.predict` accepts: files, folders, datasets, arrays and Pillow images."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -13,10 +13,8 @@ from cgfast.data.dataset import Dataset
 from cgfast.data.decode import MAX_PIXELS, decode, to_rgb
 from cgfast.data.entries import Entry, Kind, unreadable
 from cgfast.data.folders import walk
-from cgfast.data.manifest import read_manifest
 from cgfast.data.opening import open_dataset
 from cgfast.data.processing import Processing
-from cgfast.data.sources import MANIFEST_SUFFIXES
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.outputs import HEATMAP_SUFFIX, is_converted
 
@@ -50,9 +48,6 @@ def expand(given: Any, processing: Processing) -> Iterator[Input]:
 
 
 def _entries(path: Path) -> Iterator[Entry]:
-    if path.suffix.lower() in MANIFEST_SUFFIXES and path.is_file():
-        yield from read_manifest(path)
-        return
     if not path.is_dir():
         yield Entry(str(path), path)
         return

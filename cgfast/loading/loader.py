@@ -78,6 +78,8 @@ class Loader:
         check_range("threads", self.threads, 1)
         self.device = resolve_device(device)
         self.dataset = open_dataset(data)
+        if not self.dataset.widths.all():
+            raise CgfastError(f"{self.dataset.name} was opened with check=False, but cropping needs its images' sizes")
         self.batch_size, self.size, self.crop, self.crops = batch_size, size, crop, crops
         self.seed, self.balanced = seed, balanced
 

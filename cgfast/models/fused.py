@@ -2,12 +2,12 @@
 one oneDNN call. These are the calls that torch.compile would make, without its minute of compiling."""
 
 import platform
-from itertools import count, takewhile
 
 import torch
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from cgfast.errors import CgfastError
 from cgfast.models import winograd
 from cgfast.models.network import RESNETS, Weights
 from cgfast.models.precision import choose_dtype
@@ -27,9 +27,12 @@ class _Convolution:
             weights[f"{norm}.{name}"].float() for name in ("running_mean", "running_var", "weight", "bias")
         )
         fused = fuse_conv_bn_weights(weights[f"{conv}.weight"].float(), None, mean, variance, 1e-5, scale, shift)
-        self._weight, self._bias = (each.detach().to(dtype) for each in fused)
+        self._weight, self.bias = (each.detach().to(dtype) for each in fused)
         self._stride = stride
         self._packed: dict[bool, torch.Tensor] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_packed": {}}  # oneDNN's layouts cannot be pickled
 
     def __call__(self, maps: torch.Tensor, relu: bool = True, onto: torch.Tensor | None = None) -> torch.Tensor:
         """With `onto`, the result is added to that, in place, before the ReLU."""
@@ -40,7 +43,7 @@ class _Convolution:
             tiles = torch.from_numpy(winograd.to_tiles(_array(maps))).permute(0, 3, 1, 2)
             mixed = self._convolve(tiles, True, "none", None)
             out = torch.empty(batch, height, width, outputs).permute(0, 3, 1, 2) if onto is None else onto
-            winograd.from_tiles(_array(mixed), self._bias.numpy(), _array(out), onto is not None)
+            winograd.from_tiles(_array(mixed), self.bias.numpy(), _array(out), onto is not None)
             return out
         return self._convolve(maps, False, "relu" if relu else "none", onto)
 
@@ -50,7 +53,7 @@ class _Convolution:
         if tiled not in self._packed:
             weight = winograd.transform_weight(self._weight) if tiled else self._weight
             self._packed[tiled] = ops._reorder_convolution_weight(weight, *layout, maps.shape)
-        operands = maps, self._packed[tiled], None if tiled else self._bias, *layout
+        operands = maps, self._packed[tiled], None if tiled else self.bias, *layout
         if onto is None:
             return ops._convolution_pointwise(*operands, activation, [], None)
         return ops._convolution_pointwise_.binary(onto, *operands, "add", None, activation, [], None)
@@ -62,13 +65,13 @@ def _array(maps: torch.Tensor) -> object:
 
 class _Block:
     def __init__(self, weights: Weights, name: str, stride: int, dtype: torch.dtype) -> None:
-        strides = (1, stride, 1) if f"{name}.conv3.weight" in weights else (stride, 1)
+        strides = (1, stride, 1) if weights[f"{name}.conv1.weight"].shape[2] == 1 else (stride, 1)
         *self._inner, self._last = (
             _Convolution(weights, f"{name}.conv{number}", f"{name}.bn{number}", each, dtype)
             for number, each in enumerate(strides, 1)
         )
         self._shortcut = None
-        if f"{name}.downsample.0.weight" in weights:
+        if stride > 1 or len(self._last.bias) != weights[f"{name}.conv1.weight"].shape[1]:
             self._shortcut = _Convolution(weights, f"{name}.downsample.0", f"{name}.downsample.1", stride, dtype)
 
     def __call__(self, maps: torch.Tensor) -> torch.Tensor:
@@ -82,11 +85,15 @@ class _Block:
 class FusedResNet:
     def __init__(self, weights: Weights, dtype: torch.dtype) -> None:
         def layer(number: int) -> list[_Block]:
-            names = takewhile(lambda name: f"{name}.conv1.weight" in weights, (f"layer{number}.{n}" for n in count()))
-            return [_Block(weights, name, 1 if n or number == 1 else 2, dtype) for n, name in enumerate(names)]
+            blocks = len({key.split(".")[1] for key in weights if key.startswith(f"layer{number}.")})
+            strides = [1 if number == 1 else 2] + [1] * (blocks - 1)
+            return [_Block(weights, f"layer{number}.{n}", stride, dtype) for n, stride in enumerate(strides)]
 
-        self._stem = _Convolution(weights, "conv1", "bn1", 2, dtype)
-        self._early, self._late = layer(1) + layer(2), layer(3) + layer(4)
+        try:
+            self._stem = _Convolution(weights, "conv1", "bn1", 2, dtype)
+            self._early, self._late = layer(1) + layer(2), layer(3) + layer(4)
+        except KeyError as error:
+            raise CgfastError(f"the model's weights do not fit a ResNet (missing: {error.args[0]})") from error
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """The early layers take few images at a time; the late ones, whose weights are the larger part, take all."""

@@ -1,14 +1,15 @@
 """A frozen network, made ready to score crops."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from itertools import pairwise
 from threading import Barrier
 
 import torch
 from torch import nn
-from torch.backends import cudnn
 
 from cgfast.models.fused import FusedResNet, can_fuse
 from cgfast.models.network import TIMM, Network, Weights
@@ -28,6 +29,17 @@ def _fold_batch_norm(module: nn.Module) -> None:
                 setattr(parent, next_name, nn.Identity())
 
 
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """A GPU's "float32" convolutions would otherwise keep only ten bits."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
 @lru_cache(maxsize=1)
 def _single_threaded_workers(threads: int, pid: int) -> ThreadPoolExecutor:
     """A batch a core beats all cores on each batch: nobody waits at a layer's end, least of all for a decoder."""
@@ -38,8 +50,11 @@ def _single_threaded_workers(threads: int, pid: int) -> ThreadPoolExecutor:
         torch.set_num_threads(1)
         everyone.wait()
 
-    list(pool.map(confine, range(threads)))
-    torch.set_num_threads(threads)  # for the threads that the program starts later
+    try:
+        list(pool.map(confine, range(threads)))
+    finally:
+        everyone.abort()  # after Ctrl-C, those that had started would wait for ever
+        torch.set_num_threads(threads)  # for the threads that the program starts later
     return pool
 
 
@@ -47,6 +62,7 @@ class Frozen:
     def __init__(self, architecture: str, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
         """`weights` are as `Network.weights` gives them."""
         self.device, self._architecture, self._weights, self._dtype = device, architecture, weights, dtype
+        self._head = weights["fc.weight"].double(), weights["fc.bias"].double()
         fuses = can_fuse(architecture, device, dtype)
         self._backbone = FusedResNet(weights, dtype) if fuses else self.network(dtype).features
 
@@ -69,8 +85,7 @@ class Frozen:
         if self.device.type == "cpu" and len(crops) >= threads > 1:
             parts = crops.cpu().tensor_split(min(len(crops), batches * threads))
             return torch.cat(list(_single_threaded_workers(threads, os.getpid()).map(self._features, parts)))
-        # On a GPU, "float32" convolutions would otherwise keep only ten bits.
-        with cudnn.flags(None, None, None, None, allow_tf32=False):
+        with _without_tf32() if self.device.type == "cuda" else nullcontext():
             return torch.cat([self._features(part) for part in crops.to(self.device).tensor_split(batches)])
 
     def _features(self, crops: torch.Tensor) -> torch.Tensor:
@@ -78,5 +93,4 @@ class Frozen:
             return self._backbone(normalize(crops, self._dtype)).float()
 
     def probabilities(self, crops: torch.Tensor) -> torch.Tensor:
-        weight, bias = (self._weights[f"fc.{name}"].double() for name in ("weight", "bias"))
-        return nn.functional.linear(self.features(crops).cpu().double(), weight, bias).softmax(1)
+        return nn.functional.linear(self.features(crops).cpu().double(), *self._head).softmax(1)

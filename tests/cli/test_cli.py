@@ -118,11 +118,3 @@ def test_kernels_run_where_they_cannot_be_cached():
     scope = {}
     exec("def double(x): return 2 * x", scope)  # without a file, Numba finds no place for a cache
     assert cached(scope["double"])(4) == 8
-
-
-def test_predict_takes_a_manifest(cli, toy, detector_run, tmp_path):
-    write(tmp_path / "some.csv", f"path\n{toy}/test/cg/01.jpg\n")
-    listed, named = (
-        cli("predict", detector_run, each, "--json") for each in (tmp_path / "some.csv", toy / "test/cg/01.jpg")
-    )
-    assert listed.objects == named.objects

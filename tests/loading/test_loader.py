@@ -218,6 +218,11 @@ def test_the_cache_leaves_large_tiled_images_to_the_splicer(
     assert same(epoch(tmp_path / "x.beton", 4, size, "native"), expected) and bool(decoded) == decodes_whole
 
 
+def test_an_unchecked_folder_is_refused(toy):
+    with pytest.raises(CgfastError, match="check=False"):
+        Loader(cgfast.open_dataset(toy / "test", check=False))
+
+
 def test_other_back_ends_say_what_they_need(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
     with pytest.raises(CgfastError, match="pip install nvidia-dali"):

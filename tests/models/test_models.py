@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import pytest
 import safetensors.torch
@@ -11,7 +12,7 @@ from torch.nn.functional import conv2d
 from cgfast import CgfastError
 from cgfast.models import winograd
 from cgfast.models.importing import recognise_resnet
-from cgfast.models.inference import Frozen
+from cgfast.models.inference import Frozen, _without_tf32
 from cgfast.models.network import RESNETS, Network
 from cgfast.models.precision import choose_dtype
 from cgfast.models.whitening import whiten_stem
@@ -102,6 +103,22 @@ def test_the_frozen_network_computes_the_same(architecture, shape):
         assert (frozen.features(crops) - expected).abs().max() < tolerance * expected.abs().max()
     frozen = Frozen(architecture, network.weights(), CPU, torch.float32)
     assert torch.allclose(frozen.probabilities(crops), network.fc(expected).double().softmax(1), atol=1e-4)
+
+
+def test_a_frozen_network_can_be_pickled_and_names_a_missing_weight():
+    weights, crops = Network("resnet18", 2).weights(), torch.zeros(1, 3, 32, 32, dtype=torch.uint8)
+    expected = (frozen := Frozen("resnet18", weights, CPU, torch.float32)).probabilities(crops)
+    assert torch.equal(pickle.loads(pickle.dumps(frozen)).probabilities(crops), expected)
+    del weights["layer2.1.conv1.weight"]
+    with pytest.raises(CgfastError, match=r"missing: layer2\.1\.conv1"):
+        Frozen("resnet18", weights, CPU, torch.float32)
+
+
+def test_tf32_is_off_only_while_scoring():
+    before = torch.backends.cudnn.conv.fp32_precision
+    with _without_tf32():
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == before and torch.backends.cudnn.allow_tf32
 
 
 def test_scoring_leaves_torchs_threads_as_they_were():
