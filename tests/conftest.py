@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from cgfast.cli import main
+from cgfast.data import tiles
 from tests.helpers import SHARED, write_classes
 
 if not torch.cuda.is_available():
@@ -45,6 +46,13 @@ def pytest_runtest_setup(item):
 def pytest_runtest_teardown(item):
     if item.get_closest_marker("full") and "ffcv" in sys.modules:
         gc.collect()  # its kernels' finalisers raise, which Python 3.11 does not survive in the middle of an ast.parse
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiles_at_any_size():
+    """The tests' images are small, and must reach the splicer all the same. Gives the real limit."""
+    limit, tiles.MIN_PIXELS = tiles.MIN_PIXELS, 0
+    return limit
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cgfast.data import tiles
 from cgfast.data.catalog import RECORD, Catalog, describe
 from cgfast.data.dataset import JPEG, OTHER, RAW, SAMPLE
 from cgfast.data.decode import decode
 from cgfast.data.entries import Entry, Kind
 from cgfast.data.processing import Processing
-from cgfast.data.tiles import add_tiles
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.machine import cores, ordered_map
 from cgfast.terminal import Progress
@@ -52,7 +52,9 @@ class Ingester:
         if self.raw or not image.plain_jpeg:
             pixels = image.pixels.reshape(-1)
             return Prepared(pixels, width, height, RAW, False, describe(source, image, pixels))
-        tiled = add_tiles(self.jpegtran, data, image.plain_jpeg, image.pixels) if self.jpegtran else None
+        tiled = None
+        if self.jpegtran and width * height >= tiles.MIN_PIXELS:
+            tiled = tiles.add_tiles(self.jpegtran, data, image.plain_jpeg, image.pixels)
         return Prepared(tiled or data, width, height, JPEG, bool(tiled), describe(source, image, tiled or data))
 
     def _attempt(self, job: tuple[Entry, Callable[[], bytes]]) -> Prepared | str:

@@ -11,6 +11,7 @@ MISSING = (
     "jpegtran not found, so JPEGs are stored as they are; install it (apt install libjpeg-turbo-progs, "
     "or conda install libjpeg-turbo) and convert again to load crops up to twice as fast"
 )
+MIN_PIXELS = 128 * 128  # a smaller image decodes whole about as fast, and starting jpegtran is most of its conversion
 _MARKER_BYTES = 3  # the marker, its padding and the reset of the DC prediction
 _SIZE_WEIGHT = 4  # a per cent of file size counts as this many per cent of decoding time
 

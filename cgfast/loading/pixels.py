@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 
+from cgfast.data import tiles
 from cgfast.data.dataset import JPEG, RAW, Dataset, MappedFile
 from cgfast.loading.order import BLOCK_BYTES, block_numbers
 from cgfast.machine import memory_bytes
@@ -24,10 +25,11 @@ def _stored_addresses(data: Dataset) -> np.ndarray:
 
 def worth_keeping(data: Dataset, samples: np.ndarray, crop_pixels: int) -> np.ndarray:
     """The samples less those whose native crops are so few tiles that decoding them whole would hardly ever pay."""
-    is_jpeg = data.samples["mode"] == JPEG
-    if data.pending or data.catalog.conversion.get("tiled", 0) < is_jpeg.sum():
+    areas = data.widths * data.heights
+    can_have_tiles = (data.samples["mode"] == JPEG) & (areas >= tiles.MIN_PIXELS)
+    if data.pending or data.catalog.conversion.get("tiled", 0) < can_have_tiles.sum():
         return samples
-    return samples[~(is_jpeg & (data.widths * data.heights > MOST_CROPS_KEPT * crop_pixels))[samples]]
+    return samples[~(can_have_tiles & (areas > MOST_CROPS_KEPT * crop_pixels))[samples]]
 
 
 class PixelCache:

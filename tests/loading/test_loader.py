@@ -9,9 +9,11 @@ import torch
 
 import cgfast
 from cgfast import CgfastError, Loader
+from cgfast.data import tiles
 from cgfast.data.convert import Options, convert
 from cgfast.loading import ffcv, order
-from tests.helpers import distance, pillow, write, write_classes
+from cgfast.loading.pixels import worth_keeping
+from tests.helpers import distance, encode, picture, pillow, write, write_classes
 
 
 @pytest.fixture
@@ -208,14 +210,22 @@ def test_other_back_ends_feed_a_gpu(data, backend, module):
     assert same(on_cpu[1:], on_gpu[1:]) and (on_cpu.images.float() - on_gpu.images).abs().mean() < 1
 
 
-@pytest.mark.parametrize(("tiles", "size", "decodes_whole"), [(True, 4, False), (True, 24, True), (False, 4, True)])
+@pytest.mark.parametrize(("tiled", "size", "decodes_whole"), [(True, 4, False), (True, 24, True), (False, 4, True)])
 def test_the_cache_leaves_large_tiled_images_to_the_splicer(
-    jpegtran, tmp_path, monkeypatch, tiles, size, decodes_whole
+    jpegtran, tmp_path, monkeypatch, tiled, size, decodes_whole
 ):
-    convert(write_classes(tmp_path / "set", 2), tmp_path / "x.beton", Options(tiles=tiles))
+    convert(write_classes(tmp_path / "set", 2), tmp_path / "x.beton", Options(tiles=tiled))
     expected, decoded, image = epoch(tmp_path / "x.beton", 4, size, "native", cache=False), [], cgfast.Dataset.image
     monkeypatch.setattr(cgfast.Dataset, "image", lambda data, index: decoded.append(index) or image(data, index))
     assert same(epoch(tmp_path / "x.beton", 4, size, "native"), expected) and bool(decoded) == decodes_whole
+
+
+def test_thumbnails_are_stored_as_they_are_and_cached(jpegtran, tiles_at_any_size, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiles, "MIN_PIXELS", tiles_at_any_size)
+    files = [write(tmp_path / f"set/{side}.jpg", encode(picture(0, side, side))) for side in (127, 128)]
+    convert(tmp_path / "set", tmp_path / "x.beton")
+    assert [file.read_bytes() in (tmp_path / "x.beton").read_bytes() for file in files] == [True, False]
+    assert worth_keeping(cgfast.open_dataset(tmp_path / "x.beton"), np.arange(2), 16).tolist() == [0]
 
 
 def test_an_unchecked_folder_is_refused(toy):
