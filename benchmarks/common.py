@@ -2,11 +2,9 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -16,6 +14,14 @@ from cgfast.bench.timing import Settings, machine
 from cgfast.files import write_json
 
 RESULTS = Path(__file__).parent / "results"
+# A child's peak memory starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+code = subprocess.call([sys.executable, *sys.argv[1:]])
+print("", time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
 
 
 def main(suite: Callable[[Settings, argparse.Namespace, Path], dict[str, Any]]) -> None:
@@ -39,14 +45,11 @@ def main(suite: Callable[[Settings, argparse.Namespace, Path], dict[str, Any]]) 
 
 def python(*words: object) -> dict[str, Any]:
     """Run Python in a new process; its output, seconds and peak resident memory."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
-        out = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-    if status:
+    done = subprocess.run([sys.executable, "-c", LAUNCHER, *map(str, words)], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
         raise SystemExit(f"failed: {words}")
-    return {"out": out, "seconds": round(time.perf_counter() - start, 2), "peak_mb": usage.ru_maxrss // 1024}
+    out, seconds, peak_kb = done.stdout.rsplit(" ", 2)
+    return {"out": out, "seconds": round(float(seconds), 2), "peak_mb": int(peak_kb) // 1024}
 
 
 def cgfast(*words: object) -> dict[str, Any]:
