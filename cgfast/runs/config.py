@@ -42,7 +42,7 @@ class Config:
     model: str | None = setting(
         None, "resnet18, resnet50, ..., enet or timm:NAME; default: that of --init, or resnet50"
     )
-    task: str = setting("paper", "pretext classes: a preset, or manipulations joined by commas; for jigsaw, how many")
+    task: str = setting("paper", "pretext classes: a preset, or manipulations joined by commas")
     size: int | None = setting(None, "side of a crop in pixels (224)", within=(8, 4000))
     batch_size: int | None = setting(None, "crops a step over all ranks", within=(2, 10**6))
     epochs: int | None = setting(None, "length of the schedule", within=_POSITIVE)
@@ -67,6 +67,7 @@ class Config:
     )
     scoring: str | None = setting(None, "the crops that predict and evaluate pool", ("center", "ten", "tiled"))
     head_width: int | None = setting(None, "width of a self-supervised method's head", within=(1, 65_536))
+    orders: int | None = setting(None, "how many orders of the patches jigsaw tells apart (2000)", within=(2, 10_000))
     start_size: int | None = setting(None, "crops start this small and grow to --size", within=(8, 4000))
     crops: int | None = setting(None, "crops from each decoded image", within=(1, 1024))
     balanced: bool | None = setting(None, "draw the classes equally often")
@@ -113,7 +114,10 @@ class Config:
 
     def fixed(self) -> dict[str, Any]:
         """What a resumed run must share with its start, by flag."""
-        return {flag(each.name): getattr(self, each.name) for each in fields(self) if not each.metadata["free"]}
+        found = {flag(each.name): getattr(self, each.name) for each in fields(self) if not each.metadata["free"]}
+        if self.orders is None:  # stored studies name their folders by a hash of this, which had no such key
+            del found["--orders"]
+        return found
 
 
 def flag(name: str) -> str:

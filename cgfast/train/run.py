@@ -24,7 +24,7 @@ from cgfast.runs.model_file import Card, save_model
 from cgfast.train import probe
 from cgfast.train.loop import Loop
 from cgfast.train.methods.contrastive import BarlowTwins, MoCo, SimCLR
-from cgfast.train.methods.puzzles import ANGLES, Jigsaw, RotNet, count_orders
+from cgfast.train.methods.puzzles import ANGLES, PERMUTATIONS, Jigsaw, RotNet
 from cgfast.train.objectives import HeadFirst, Linear, Objective, Pretext, Supervised
 from cgfast.train.ranks import Ranks
 from cgfast.train.recipes import choose_recipe, name_of
@@ -46,7 +46,6 @@ class Run:
         self.recipe = choose_recipe(config, len(self.train), ranks.count)
         self.method = config.method if config.stage == "pretext" else "supervised"
         self.task = PretextTask(config.task) if self.method == "manipulations" else None
-        self._orders = count_orders(config.task) if self.method == "jigsaw" else 0
         self.classes = self._classes(config)
         filled = {
             each.name: getattr(self.recipe, each.name) for each in fields(Config) if hasattr(self.recipe, each.name)
@@ -109,7 +108,7 @@ class Run:
         if self.method == "moco":
             return MoCo(network, len(self.train), **width)
         if self.method == "jigsaw":
-            return Jigsaw(network, self._orders, **width)
+            return Jigsaw(network, self.config.orders or PERMUTATIONS, **width)
         return {"simclr": SimCLR, "barlow": BarlowTwins}[self.method](network, **width)
 
     def _claim(self) -> bool:

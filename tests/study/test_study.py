@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from cgfast.runs.config import Config
 from cgfast.study import cells
 from cgfast.study.spec import Study
 from tests.helpers import ROOT, write
@@ -42,6 +43,11 @@ def study(toy, tmp_path, cli):
         return cli("study", path, "--out", tmp_path / "out", *flags, **options)
 
     return run
+
+
+def test_settings_name_a_folder_as_in_release_0_1():
+    """Or a stored study would train everything again."""
+    assert cells._folder_name("x", Config().fixed()) == "x-531f2abb50fe99d9"
 
 
 def test_a_study_shares_skips_survives_and_tabulates(study, tmp_path, monkeypatch):

@@ -72,6 +72,15 @@ def test_rotnet_turns_each_image_by_its_label():
     )
 
 
+def test_jigsaws_orders_size_its_head_and_are_fixed_for_a_run(cli, toy, tmp_path):
+    words = "train", "pretext", "--method", "jigsaw", "--data", toy / "train.beton", "--out", tmp_path, *SMALL
+    words += "--size", 72, "--batch-size", 4, "--head-width", 8, "--max-steps", 1
+    cli(*words, "--orders", 5)
+    state = RunFolder(tmp_path).load_checkpoint()
+    assert [len(part["head.bias"]) for part in state.values() if isinstance(part, dict) and "head.bias" in part] == [5]
+    cli(*words, fails="--orders was 5, now None")
+
+
 def test_jigsaw_deals_the_cells_by_its_label():
     orders = far_apart_permutations(2000)
     assert (np.sort(orders, 1) == np.arange(9)).all() and np.sort((orders[:, None] != orders).sum(2), 1)[
@@ -210,7 +219,7 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
     [
         ("rotnet", "--epochs 40 --learning-rate 0.01 --crop whole", math.log(4)),
         ("supervised", "--epochs 10", 0.63),  # the entropy of the classes
-        ("jigsaw", "--size 72 --task 10 --epochs 30", math.log(10)),
+        ("jigsaw", "--size 72 --orders 10 --epochs 30", math.log(10)),
         ("simclr", "--epochs 10 --learning-rate 1", math.log(63)),
         ("moco", "--epochs 20", math.log(451)),
         ("barlow", "--epochs 10 --learning-rate 0.3", 32),

@@ -5,7 +5,6 @@ import torch
 from torch import nn
 
 from cgfast import seeds as rng
-from cgfast.errors import check_range
 from cgfast.loading.loader import Batch
 from cgfast.manipulations.program import GREY
 from cgfast.models.network import Network
@@ -13,7 +12,7 @@ from cgfast.normalization import normalize
 from cgfast.train.objectives import Objective, Samples
 
 ANGLES = ["0", "90", "180", "270"]
-PERMUTATIONS, MOST_PERMUTATIONS = 2000, 10_000
+PERMUTATIONS = 2000
 GREY_CHANCE = 0.66
 
 
@@ -41,13 +40,6 @@ def far_apart_permutations(count: int) -> np.ndarray:
         chosen.append(columns[:, nearest.argmax()])
         nearest = np.minimum(nearest, (columns != chosen[-1][:, None]).sum(0, dtype=np.uint8))
     return np.array(chosen, np.int64)
-
-
-def count_orders(task: str) -> int:
-    """What --task asks of Jigsaw. A task that is not a number is meant for the manipulations."""
-    orders = int(task) if task.isdecimal() else PERMUTATIONS
-    check_range("--task, the number of orders,", orders, 2, MOST_PERMUTATIONS)
-    return orders
 
 
 class Jigsaw(Objective):
