@@ -114,10 +114,7 @@ class Config:
 
     def fixed(self) -> dict[str, Any]:
         """What a resumed run must share with its start, by flag."""
-        found = {flag(each.name): getattr(self, each.name) for each in fields(self) if not each.metadata["free"]}
-        if self.orders is None:  # stored studies name their folders by a hash of this, which had no such key
-            del found["--orders"]
-        return found
+        return {flag(each.name): getattr(self, each.name) for each in fields(self) if not each.metadata["free"]}
 
 
 def flag(name: str) -> str:

@@ -74,9 +74,7 @@ class RunFolder:
 
     def _check_same(self, before: dict[str, Any], now: dict[str, Any]) -> None:
         if changes := [
-            f"{key} was {before.get(key)}, now {now.get(key)}"
-            for key in now | before
-            if before.get(key) != now.get(key)
+            f"{key} was {before.get(key)}, now {value}" for key, value in now.items() if before.get(key) != value
         ]:
             raise CgfastError(
                 f"{self.path} holds a different run ({'; '.join(changes)}). "

@@ -32,6 +32,8 @@ from cgfast.train.run import Run
 from cgfast.train.selection import Part, select, whole
 from cgfast.train.start import Start
 
+_LATER_FLAGS = ("--orders",)  # count in a name only when set, so that stored studies keep their folders
+
 
 @dataclass
 class Job:
@@ -47,7 +49,9 @@ class Job:
         return self.folder / "results.json"
 
 
-def _folder_name(title: object, *identity: Any) -> str:
+def _folder_name(title: object, config: Config, *inputs: Any) -> str:
+    settings = {key: value for key, value in config.fixed().items() if value is not None or key not in _LATER_FLAGS}
+    identity = settings, *inputs
     return re.sub(r"\W+", "-", str(title), flags=re.ASCII)[:100] + f"-{checksum(json.dumps(identity).encode()):016x}"
 
 
@@ -94,7 +98,7 @@ class Cells:
         identity = [[part and part.identity() for part in division] for division in divisions]
         origin = pretraining.folder.path.name if pretraining else start.identity()
         shallow = [method.get(key) for key in ("baseline", "classifier", "features")]
-        folder = self._out / "cells" / _folder_name(cell, config.fixed(), identity, origin, shallow)
+        folder = self._out / "cells" / _folder_name(cell, config, identity, origin, shallow)
         return Job(config, pretraining, divisions, method, folder)
 
     def _divide(
@@ -113,7 +117,7 @@ class Cells:
         given: Table = {"data": self._study.locate(settings["data"]), "init": self._init(settings.get("init", SCRATCH))}
         config = Config(**self._study.defaults | settings | given, seed=seed)
         start, photos = self._start(config.init, config.model), self._data(settings["data"], "train")
-        name = _folder_name(f"{config.method} {seed}", config.fixed(), photos.identity(), start.identity())
+        name = _folder_name(f"{config.method} {seed}", config, photos.identity(), start.identity())
         return Run(config, RunFolder(self._out / "pretrained" / name), self._ranks, start, photos, None)
 
     def run(self, job: Job) -> None:

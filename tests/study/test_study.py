@@ -47,7 +47,7 @@ def study(toy, tmp_path, cli):
 
 def test_settings_name_a_folder_as_in_release_0_1():
     """Or a stored study would train everything again."""
-    assert cells._folder_name("x", Config().fixed()) == "x-531f2abb50fe99d9"
+    assert cells._folder_name("x", Config()) == "x-531f2abb50fe99d9"
 
 
 def test_a_study_shares_skips_survives_and_tabulates(study, tmp_path, monkeypatch):
