@@ -11,6 +11,8 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("CGFAST_SHARED", ROOT.parent / "shared"))
+STAND_IN = os.environ.get("CUDA_STAND_IN")
+"""Under the stand-in driver, "numerics" or "count"."""
 SMALL = ("--model", "resnet18", "--size", "32", "--precision", "fp32", "--device", "cpu")
 
 

@@ -1,7 +1,7 @@
 """A back end for small sets: decoded once into GPU memory, then cropped and resized there by a Triton kernel."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ import triton.language as tl
 
 from cgfast.data.dataset import Dataset
 from cgfast.errors import CgfastError
+from cgfast.kernel_launch import on_device_of
 from cgfast.loading.jobs import Job
 from cgfast.loading.transfer import upload
 from cgfast.machine import ordered_map
@@ -93,7 +94,7 @@ class Resident:
             out = self._pixels.new_empty((len(job.indices), job.size, job.size, 3))
             if len(out):
                 rows = upload(torch.from_numpy(np.hstack([job.windows, self._places[job.indices]])), device)
-                with torch.cuda.device(device) if out.is_cuda else nullcontext():
+                with on_device_of(out):
                     grid = len(out), triton.cdiv(job.size**2, PIXELS_PER_BLOCK)
                     cut[grid](self._pixels, rows, out, job.size, PIXELS_PER_BLOCK)
             yield job, out

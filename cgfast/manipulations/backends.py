@@ -1,34 +1,63 @@
-"""Choosing a back end and handing it a program."""
+"""Choosing a back end, planning on it, and handing it the program."""
 
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
+from typing import Any
 
 import torch
 
+from cgfast.kernel_launch import triton_works
+from cgfast.manipulations.arrays import NumpyArrays, Planning, TorchArrays
 from cgfast.manipulations.program import Program
-from cgfast.terminal import note
+from cgfast.seeds import Array
 
 BACKENDS = ("auto", "triton", "numba", "kornia")
 
 
-@cache
-def _triton_works() -> bool:
-    try:
-        import_module("triton").runtime.driver.active.get_current_target()  # builds Triton's launcher
-    except Exception as error:  # not installed, no C compiler, no Python headers: each fails in its own way
-        note(f"Triton does not work here ({str(error).strip()[:200]}); manipulating with Kornia, which is slower")
-        return False
-    return True
+def _choose(backend: str, tensor: torch.Tensor) -> str:
+    if backend != "auto":
+        return backend
+    if tensor.is_cpu:
+        return "numba"
+    return "triton" if tensor.is_cuda and triton_works() else "kornia"
+
+
+class OnDevice:
+    """Runs a `Planning` where its inputs are: on NumPy for the CPU, as one Triton kernel, or else on torch."""
+
+    def __init__(self, planning: Planning, backend: str = "auto") -> None:
+        self._planning, self._backend = planning, backend
+        self._forms: dict[tuple[torch.device, int], Callable[..., tuple[Array, ...]]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_forms": {}}  # a kernel cannot be pickled
+
+    def __call__(self, *inputs: torch.Tensor) -> tuple[Array, ...]:
+        if inputs[0].is_cpu:
+            return self._planning(NumpyArrays(), *(each.detach().numpy() for each in inputs))
+        key = inputs[0].device, len(inputs)
+        if key not in self._forms:
+            self._forms[key] = self._form_for(inputs)
+        return self._forms[key](*inputs)
+
+    def _form_for(self, inputs: tuple[torch.Tensor, ...]) -> Callable[..., tuple[Array, ...]]:
+        if inputs[0].is_cuda and _choose(self._backend, inputs[0]) == "triton":
+            from cgfast.manipulations.triton_backend.planning import PlanningKernel
+
+            with suppress(TypeError, AttributeError):  # a user's manipulation does what only real arrays can
+                return PlanningKernel(self._planning, inputs)
+        return partial(self._planning, TorchArrays(inputs[0].device))
 
 
 def execute(
     images: torch.Tensor, program: Program, dtype: torch.dtype = torch.uint8, backend: str = "auto"
 ) -> torch.Tensor:
     """A new tensor in the same memory layout; a floating-point `dtype` asks for normalised values."""
-    if backend == "auto":
-        backend = "numba" if images.is_cpu else "triton" if images.is_cuda and _triton_works() else "kornia"
     if not len(images):
         return images.to(dtype, copy=True)
     channels_last = images.stride(1) == 1
     images = images.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-    return import_module(f"cgfast.manipulations.{backend}_backend").run(images, program, channels_last, dtype)
+    module = import_module(f"cgfast.manipulations.{_choose(backend, images)}_backend")
+    return module.run(images, program, channels_last, dtype)

@@ -29,7 +29,8 @@ class Manipulation:
     build: Callable[..., Any] | None = None
     """From N x 3 parameters to the primitive's weights, or (given the 256 levels too) to its N x 3 x 256 tables.
 
-    It may use only operators, indexing, `.round()` and `.clip()`: it runs on NumPy arrays and on torch tensors."""
+    It may use only operators, indexing, `.round()` and `.clip()`: it runs on NumPy arrays and torch tensors, and is
+    traced into a Triton kernel."""
 
 
 def _rescale(params: Array, levels: Array) -> Array:
@@ -67,15 +68,44 @@ def _channel_noise(params: Array) -> tuple[Array, ...]:
     return params[:, 0], params[:, 1], params[:, 2]
 
 
+def _brightness(params: Array, levels: Array) -> Array:
+    return params[:, :1, None] * levels // 1
+
+
+def _solarize(params: Array, levels: Array) -> Array:
+    return levels.clip(max=255 - levels)
+
+
+def _contrast(params: Array) -> tuple[Array, ...]:
+    return (params[:, 0],)
+
+
+def _saturation(params: Array) -> tuple[Array, ...]:
+    return params[:, 0], 0.0
+
+
+def _hue(params: Array) -> tuple[Array, ...]:
+    return 1.0, params[:, 0]
+
+
+def _grey(params: Array) -> tuple[Array, ...]:
+    return 0.0, 0.0
+
+
+def _gaussian(params: Array) -> tuple[Array, ...]:
+    return params[:, 0], params[:, 1]
+
+
 def _channels(low: float, high: float) -> tuple[Parameter, ...]:
     return tuple(Parameter(name, (low, high)) for name in ("red", "green", "blue"))
 
 
 _HUE = Parameter("hue", (-0.5, 0.5), limits=(-0.5, 0.5))
+NONE = Manipulation("none", Primitive.COPY)
 
 # The paper's nine classes, in the order of their labels.
 PAPER = (
-    Manipulation("none", Primitive.COPY),
+    NONE,
     Manipulation("jitter", Primitive.COLOUR, (Parameter("saturation", (0, 2)), _HUE), _jitter),
     Manipulation("rescale", Primitive.TABLE, _channels(0, 2), _rescale),
     Manipulation("blur", Primitive.STENCIL, (Parameter("sigma", (0.1, 5), limits=(0.01, 1000)),), _blur),
@@ -87,6 +117,17 @@ PAPER = (
 )
 _CHANNEL_NOISE = Manipulation("channel-noise", Primitive.NOISE, _channels(0, 0), _channel_noise)
 MANIPULATIONS = {each.name: each for each in (*PAPER, _CHANNEL_NOISE)}
+
+# The steps of the contrastive views, for which `distortions.py` draws the parameters.
+_FACTOR = Parameter("factor", (0.2, 1.8))
+_SIGMA_AND_RADIUS = Parameter("sigma", (0.1, 2)), Parameter("radius", (0, 7), whole=True)
+BRIGHTNESS = Manipulation("brightness", Primitive.TABLE, (_FACTOR,), _brightness)
+CONTRAST = Manipulation("contrast", Primitive.CONTRAST, (_FACTOR,), _contrast)
+SATURATION = Manipulation("saturation", Primitive.COLOUR, (_FACTOR,), _saturation)
+HUE = Manipulation("hue", Primitive.COLOUR, (_HUE,), _hue)
+GREY = Manipulation("grey", Primitive.COLOUR, (), _grey)
+GAUSSIAN = Manipulation("gaussian", Primitive.GAUSSIAN, _SIGMA_AND_RADIUS, _gaussian)
+SOLARIZE = Manipulation("solarize", Primitive.TABLE, (), _solarize)
 
 
 def manipulation(kind: str, name: str | None = None, **ranges: float | tuple[float, float]) -> Manipulation:

@@ -23,7 +23,7 @@ def run(images: torch.Tensor, program: Program, channels_last: bool, dtype: torc
     source = (images.permute(0, 2, 3, 1) if channels_last else images).numpy().reshape(count, -1)
     target = _outputs.take(source.size * written.itemsize).reshape(count, -1)
 
-    arguments: list[Any] = [source, target, *map(np.asarray, program), height, width, channels_last]
+    arguments: list[Any] = [source, target, *map(np.asarray, program[:4]), height, width, channels_last]
     chunk = max(1, CHUNK_BYTES // source.shape[1])
     spread(
         lambda n: manipulate(*arguments, n * chunk, min((n + 1) * chunk, count)),

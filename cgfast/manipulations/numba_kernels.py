@@ -9,6 +9,7 @@ from numpy import uint32 as u32
 
 from cgfast.kernels import cached, copy
 from cgfast.manipulations.numba_common import RUN, Scalar, clamp, kernel, tile, to_level
+from cgfast.manipulations.numba_gaussian import gaussian
 from cgfast.manipulations.numba_lookup import look_up
 from cgfast.manipulations.numba_noise import add_noise
 from cgfast.manipulations.program import GREY, Primitive
@@ -36,6 +37,22 @@ def _equalizing_tables(source: np.ndarray, tables: np.ndarray) -> None:
         for level in range(256):
             tables[channel, level] = min(below // step, 255) if step else level
             below += counts[level]
+
+
+@kernel
+def _grey(r: Scalar, g: Scalar, b: Scalar) -> Scalar:
+    return np.floor(f32(r) * f32(GREY[0]) + f32(g) * f32(GREY[1]) + f32(b) * f32(GREY[2]))
+
+
+@kernel
+def _contrast_tables(source: np.ndarray, tables: np.ndarray, factor: Scalar) -> None:
+    total = np.int64(0)
+    for pixel in range(len(source) // 3):
+        total += i32(_grey(source[3 * pixel], source[3 * pixel + 1], source[3 * pixel + 2]))
+    offset = (f32(1) - factor) * f32(total / (len(source) // 3))
+    for channel in range(3):
+        for level in range(256):
+            tables[channel, level] = i32(clamp(factor * f32(level) + offset, f32(255)))
 
 
 @kernel
@@ -92,7 +109,7 @@ def _colour(source: np.ndarray, target: np.ndarray, weights: np.ndarray) -> None
     saturation, turn = weights[0], f32(6) * weights[1]
     for pixel in range(len(source) // 3):
         r, g, b = f32(source[3 * pixel]), f32(source[3 * pixel + 1]), f32(source[3 * pixel + 2])
-        grey = np.floor(r * f32(GREY[0]) + g * f32(GREY[1]) + b * f32(GREY[2])) * (f32(1) - saturation)
+        grey = _grey(r, g, b) * (f32(1) - saturation)
         r = np.floor(clamp(r * saturation + grey, f32(255)))
         g = np.floor(clamp(g * saturation + grey, f32(255)))
         b = np.floor(clamp(b * saturation + grey, f32(255)))
@@ -138,6 +155,33 @@ def _separate(pixels: np.ndarray, planes: np.ndarray) -> None:
         r[i], g[i], b[i] = pixels[3 * i], pixels[3 * i + 1], pixels[3 * i + 2]
 
 
+@kernel
+def _step(
+    source: np.ndarray,
+    target: np.ndarray,
+    primitive: int,
+    tables: np.ndarray,
+    weights: np.ndarray,
+    noise_key: int,
+    height: int,
+    width: int,
+) -> None:
+    if primitive == Primitive.STENCIL.value:
+        _stencil(source, target, height, width, weights)
+    elif primitive == Primitive.COLOUR.value:
+        _colour(source, target, weights)
+    elif primitive == Primitive.NOISE.value:
+        add_noise(source, target, weights, noise_key)
+    elif primitive == Primitive.GAUSSIAN.value:
+        gaussian(source, target, height, width, weights[0], int(weights[1]))
+    else:
+        if primitive == Primitive.EQUALIZE.value:
+            _equalizing_tables(source, tables)
+        elif primitive == Primitive.CONTRAST.value:
+            _contrast_tables(source, tables, weights[0])
+        look_up(source, target, tables)
+
+
 @cached
 def manipulate(
     sources: np.ndarray,
@@ -155,31 +199,35 @@ def manipulate(
     """Samples `start` to `stop`. Both batches are rows of bytes; wider target rows ask for normalised floats."""
     size = sources.shape[1]
     plane, item = size // 3, targets.shape[1] // size
-    before, after = np.empty(size, np.uint8), np.empty(size, np.uint8)  # an image fits in the core's own cache
+    # An image goes through all its steps in these two, which fit in the core's own cache.
+    spare, other = np.empty(size, np.uint8), np.empty(size, np.uint8)
     scale, shift = tile(SCALE), tile(SHIFT)
+    writes_levels = channels_last and item == 1
     for n in range(start, stop):
-        source = sources[n] if channels_last else before
-        target = targets[n] if channels_last and item == 1 else after
+        levels = sources[n]
         if not channels_last:
-            _interleave(sources[n], source)
+            _interleave(levels, spare)
+            levels, spare, other = spare, other, spare
 
-        if primitives[n] == Primitive.EQUALIZE.value:
-            _equalizing_tables(source, tables[n])
-        if primitives[n] == Primitive.COPY.value:
-            copy(source, target)
-        elif primitives[n] == Primitive.STENCIL.value:
-            _stencil(source, target, height, width, weights[n])
-        elif primitives[n] == Primitive.COLOUR.value:
-            _colour(source, target, weights[n])
-        elif primitives[n] == Primitive.NOISE.value:
-            add_noise(source, target, weights[n], noise_keys[n])
-        else:
-            look_up(source, target, tables[n])
+        last = -1
+        for step in range(primitives.shape[1]):
+            if primitives[n, step] != Primitive.COPY.value:
+                last = step
+        for step in range(last + 1):
+            if primitives[n, step] != Primitive.COPY.value:
+                target = targets[n] if writes_levels and step == last else spare
+                _step(
+                    levels, target, primitives[n, step], tables[n, step], weights[n, step], noise_keys[n, step],
+                    height, width,
+                )  # fmt: skip
+                levels, spare, other = target, other, spare
 
-        if channels_last and item > 1:
-            _normalize(target, targets[n], scale, shift)
+        if writes_levels and last < 0:
+            copy(levels, targets[n])
+        elif channels_last and item > 1:
+            _normalize(levels, targets[n], scale, shift)
         elif not channels_last:
-            _separate(target, targets[n] if item == 1 else before)
+            _separate(levels, targets[n] if item == 1 else spare)
             for c in range(3 if item > 1 else 0):
                 out = targets[n, c * plane * item : (c + 1) * plane * item]
-                _normalize(before[c * plane : (c + 1) * plane], out, np.full(RUN, scale[c]), np.full(RUN, shift[c]))
+                _normalize(spare[c * plane : (c + 1) * plane], out, np.full(RUN, scale[c]), np.full(RUN, shift[c]))

@@ -25,16 +25,25 @@ class Primitive(IntEnum):
     """Weights (saturation, hue): blend with grey, then turn the hue by a fraction of the circle."""
     NOISE = 5
     """Weights (red, green, blue): add normal noise with these standard deviations."""
+    CONTRAST = 6
+    """Weights (factor,): a table that the back end makes, out = floor(factor * x + (1 - factor) * mean grey)."""
+    GAUSSIAN = 7
+    """Weights (sigma, radius): blur, with the border mirrored. The radius is cut to less than both sides."""
+
+
+Kinds = frozenset[Primitive]
 
 
 class Program(NamedTuple):
-    """Torch tensors on the batch's device; for the CPU, NumPy arrays will do too."""
+    """S steps for each of N samples. Torch tensors on the batch's device; for the CPU, NumPy arrays will do too."""
 
     primitives: Array
-    """int32, N."""
+    """int32, N x S."""
     tables: Array
-    """uint8, N x 3 x 256; back ends may overwrite the rows of samples that are equalized."""
+    """uint8, N x S x 3 x 256; back ends may overwrite those of the primitives whose tables they make."""
     weights: Array
-    """float32, N x WEIGHTS."""
+    """float32, N x S x WEIGHTS."""
     noise_keys: Array
-    """int64, N."""
+    """int64, N x S."""
+    kinds: tuple[Kinds, ...]
+    """The primitives that each step can hold, which the host knows without asking the device."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 
 from cgfast.errors import CgfastError, check_choice
-from cgfast.manipulations.backends import BACKENDS, execute
+from cgfast.manipulations.backends import BACKENDS, OnDevice, execute
 from cgfast.manipulations.definitions import Manipulation, manipulation
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS, Classes
+from cgfast.manipulations.program import Program
 from cgfast.seeds import Array, Stream, derive
 
 FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -40,10 +41,13 @@ class PretextTask:
         self.backend = backend
         self.manipulations = _classes(task)
         self.classes = list(self.manipulations)
-        self._odds = [1.0] * len(self.classes) if odds is None else list(odds)
-        if len(self._odds) != len(self.classes) or not all(0 < odd < float("inf") for odd in self._odds):
+        odds = [1.0] * len(self.classes) if odds is None else list(odds)
+        if len(odds) != len(self.classes) or not all(0 < odd < float("inf") for odd in odds):
             raise CgfastError(f"odds needs {len(self.classes)} positive numbers, one a class: {odds!r}")
-        self._planners: dict[torch.device, Planner] = {}
+        self._planner = Planner(list(self.manipulations.values()), odds)
+        self._draw = OnDevice(self._planner.draw, backend)
+        self._program = OnDevice(self._planner.program, backend)
+        self._labels_and_program = OnDevice(self._planner.labels_and_program, backend)
 
     def __call__(
         self, images: torch.Tensor, seeds: torch.Tensor, *, normalize: bool = False, dtype: torch.dtype | None = None
@@ -51,16 +55,18 @@ class PretextTask:
         """Manipulated images and their labels. See `apply` for the options."""
         _check_images(images)
         _check_tensor("seeds", seeds, torch.int64, (len(images),))
-        plan = self.draw(seeds.to(images.device))
-        return self.apply(images, plan, normalize=normalize, dtype=dtype), plan.labels
+        dtype = _result_type(normalize, dtype)
+        labels, *arrays = self._labels_and_program(seeds.to(images.device))
+        return self._execute(images, arrays, dtype), torch.as_tensor(labels)
 
     def draw(self, seeds: torch.Tensor, labels: torch.Tensor | None = None) -> Plan:
         """A class and parameters for each seed, on the seeds' device. Give `labels` to draw only the parameters."""
         _check_tensor("seeds", seeds, torch.int64, (None,))
-        if labels is not None:
+        if labels is None:
+            drawn, params = self._draw(seeds)
+        else:
             self._check_labels("labels", labels, len(seeds))
-            labels = _native(labels.to(seeds.device))
-        drawn, params = self._planner(seeds.device).draw(_native(seeds), labels)
+            drawn, params = self._draw(seeds, labels.to(seeds.device))
         return Plan(torch.as_tensor(drawn), seeds, torch.as_tensor(params))
 
     def apply(
@@ -74,28 +80,19 @@ class PretextTask:
         _check_tensor("plan.seeds", plan.seeds, torch.int64, (len(images),))
         _check_tensor("plan.params", plan.params, torch.float32, (len(images), 3))
         self._check_labels("plan.labels", plan.labels, len(images))
-        dtype = dtype or (torch.float32 if normalize else torch.uint8)
-        if dtype not in (FLOAT_TYPES if normalize else (torch.uint8,)):
-            raise CgfastError(
-                f"dtype {dtype} does not go with normalize={normalize}: normalised images are float32, bfloat16 or "
-                "float16, and others are uint8"
-            )
-        planner = self._planner(images.device)
-        drawn = [_native(part.to(images.device)) for part in (plan.labels, plan.seeds, plan.params)]
+        dtype = _result_type(normalize, dtype)
+        drawn = [part.detach().to(images.device) for part in (plan.seeds, plan.labels, plan.params)]
         if images.is_cpu:
-            planner.check(*drawn)
-        return execute(images, planner.program(*drawn), dtype, self.backend)
+            self._planner.check(*(part.numpy() for part in drawn))
+        return self._execute(images, self._program(*drawn), dtype)
 
     def each_class(self, seeds: torch.Tensor) -> Iterator[Plan]:
         """For each class, a plan that gives it to every image: a test that no lucky draw of labels can tilt."""
         for label in range(len(self.classes)):
             yield self.draw(derive(seeds, Stream.EACH_CLASS + label), torch.full_like(seeds, label))
 
-    def _planner(self, device: torch.device) -> Planner:
-        if device not in self._planners:
-            classes = list(self.manipulations.values())
-            self._planners[device] = Planner(classes, self._odds, None if device.type == "cpu" else device)
-        return self._planners[device]
+    def _execute(self, images: torch.Tensor, arrays: Sequence[Array], dtype: torch.dtype) -> torch.Tensor:
+        return execute(images, Program._make([*arrays, self._planner.kinds]), dtype, self.backend)
 
     def _check_labels(self, name: str, labels: torch.Tensor, count: int) -> None:
         _check_tensor(name, labels, torch.int64, (count,))
@@ -103,8 +100,14 @@ class PretextTask:
             raise CgfastError(f"{name} must be in the range 0 to {len(self.classes) - 1}")
 
 
-def _native(tensor: torch.Tensor) -> Array:
-    return tensor.detach().numpy() if tensor.is_cpu else tensor
+def _result_type(normalize: bool, dtype: torch.dtype | None) -> torch.dtype:
+    dtype = dtype or (torch.float32 if normalize else torch.uint8)
+    if dtype not in (FLOAT_TYPES if normalize else (torch.uint8,)):
+        raise CgfastError(
+            f"dtype {dtype} does not go with normalize={normalize}: normalised images are float32, bfloat16 or "
+            "float16, and others are uint8"
+        )
+    return dtype
 
 
 def _classes(task: TaskSpec) -> Classes:

@@ -27,26 +27,14 @@ ORACLES = {
 LAYOUTS = (torch.channels_last, torch.contiguous_format)
 
 
-@pytest.fixture(
-    params=[
-        "numba-cpu",
-        "kornia-cpu",
-        "triton-cpu",
-        pytest.param("triton-cuda", marks=pytest.mark.gpu),
-        pytest.param("kornia-cuda", marks=pytest.mark.gpu),
-    ]
-)
-def apply(request):
+@pytest.fixture
+def apply(backend):
     """Apply a plan made on the CPU with one back end, and bring the result back."""
-    backend, device = request.param.split("-")
-    pytest.importorskip(backend)
-    if request.param == "triton-cpu" and torch.cuda.is_available():
-        pytest.skip("the interpreter is off where there is a GPU")
 
     def run(images, plan, task="paper", **options):
-        return PretextTask(task, backend).apply(images.to(device), plan, **options).cpu()
+        return PretextTask(task, backend.name).apply(images.to(backend.device), plan, **options).cpu()
 
-    run.interpreted = request.param == "triton-cpu"
+    run.interpreted = backend.interpreted
     return run
 
 
@@ -69,7 +57,9 @@ def check(apply, images, plan):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (6, 1), (2, 2), (3, 3), (17, 31), (50, 45)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (1, 7), (6, 1), (2, 2), (3, 3), (1, 4), (5, 8), (17, 31), (50, 45), (33, 36)]
+)
 def test_odd_and_tiny_sizes(apply, shape, layout):
     noise = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     kinds = [noise] if apply.interpreted else [noise, picture(1, *shape)] * 3
@@ -110,10 +100,17 @@ def test_strided_views(apply):
     check(apply, batch(*[picture(3, 24, 30)] * len(ORACLES))[:, :, 1::2, 3:], plan_for([*ORACLES]))
 
 
+def test_a_batch_that_starts_at_an_odd_address(apply):
+    images = batch(*[picture(3, 8, 12)] * len(ORACLES)).contiguous()
+    shifted = torch.empty(1 + images.numel(), dtype=torch.uint8)[1:].view_as(images).copy_(images)
+    check(apply, shifted, plan_for([*ORACLES]))
+
+
+@pytest.mark.parametrize("width", [19, 20])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 2e-3), (torch.bfloat16, 2e-2)])
-def test_normalising_comes_after_rounding(apply, dtype, tolerance, layout):
-    images, plan = batch(*[picture(4, 17, 19)] * 9).contiguous(memory_format=layout), plan_for(list(range(9)))
+def test_normalising_comes_after_rounding(apply, dtype, tolerance, layout, width):
+    images, plan = batch(*[picture(4, 17, width)] * 9).contiguous(memory_format=layout), plan_for(list(range(9)))
     expected = tv.normalize(apply(images, plan) / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     out = apply(images, plan, normalize=True, dtype=dtype)
     assert out.dtype == dtype and out.is_contiguous(memory_format=layout)

@@ -1,17 +1,16 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
-from torch._subclasses import FakeTensorMode
 
 from cgfast import CgfastError, Plan, PretextTask, manipulation
 from cgfast.manipulations.definitions import Manipulation, Parameter
-from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS
 from cgfast.manipulations.program import Primitive
-from tests.helpers import ROOT, distance, finish, python
+from tests.helpers import ROOT, finish, python
 
 IMAGES = torch.randint(0, 256, (64, 3, 12, 13), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 SEEDS = torch.arange(64)
@@ -34,18 +33,6 @@ def test_draws_are_uniform_and_independent():
     assert (params[labels == 4, 0] == 20).all()
 
 
-@given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=20), st.sampled_from(list(PRESETS)))
-def test_the_device_path_plans_what_the_cpu_path_does(values, preset):
-    classes, seeds = list(PRESETS[preset].values()), torch.tensor(values)
-    ours, theirs = (Planner(classes, [1] * len(classes), device) for device in (None, torch.device("cpu")))
-    labels, params = ours.draw(seeds.numpy())
-    their_labels, their_params = theirs.draw(seeds)
-    assert np.array_equal(labels, their_labels) and np.array_equal(params, their_params)
-    a, b = ours.program(labels, seeds.numpy(), params), theirs.program(their_labels, seeds, their_params)
-    assert np.array_equal(a.primitives, b.primitives) and np.array_equal(a.noise_keys, b.noise_keys)
-    assert distance(a.tables, b.tables) <= 1 and np.allclose(a.weights, b.weights, atol=1e-6)
-
-
 def test_a_sample_does_not_depend_on_its_batch_or_on_threads():
     images, task = IMAGES.repeat(1, 1, 12, 12), PretextTask()
     out, labels = task(images, SEEDS)
@@ -57,6 +44,15 @@ def test_a_sample_does_not_depend_on_its_batch_or_on_threads():
         torch.set_num_threads(threads)
     assert torch.equal(again, out.flip(0)[:50]) and torch.equal(same_labels, labels.flip(0)[:50])
     assert task(images[:0], SEEDS[:0])[0].shape == (0, *images.shape[1:])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_task_that_has_run_can_be_copied(device):
+    task, images = PretextTask(), IMAGES[:9].to(device)
+    out, labels = task(images, SEEDS[:9])
+    for twin in (copy.deepcopy(task), pickle.loads(pickle.dumps(task))):
+        again, same_labels = twin(images, SEEDS[:9])
+        assert torch.equal(again, out) and torch.equal(same_labels, labels)
 
 
 def test_presets():
@@ -118,19 +114,6 @@ def test_errors_say_what_is_wrong(call, message):
         call(PretextTask())
 
 
-@pytest.mark.parametrize("preset", ["paper", "binary"])
-def test_planning_stays_on_the_device_and_never_reads_it(preset):
-    """Fake tensors have no values: a read by the host raises, and so does a tensor left on the CPU."""
-    classes = list(PRESETS[preset].values())
-    fakes_cuda = torch.backends.cuda.is_built() and torch.__version__ >= "2.14"  # 2.9 asks for a driver
-    for device in ("meta", "cuda") if fakes_cuda else ("meta",):
-        with FakeTensorMode():
-            planner = Planner(classes, [1] * len(classes), torch.device(device))
-            seeds = torch.empty(16, dtype=torch.int64, device=device)
-            labels, params = planner.draw(seeds)
-            assert {part.device.type for part in planner.program(labels, seeds, params)} == {device}
-
-
 def test_the_portable_table_lookup_matches(tmp_path):
     """CPUs without AVX-512 take another path; make Numba compile for one."""
     script = f"""
@@ -149,5 +132,6 @@ assert np.array_equal(target, tables[np.arange(999) % 3, source])
 def test_every_triton_kernel_compiles_for_every_architecture():
     pytest.importorskip("triton")
     output = finish(python(ROOT / "tools/compile_kernels.py", without=["TRITON_INTERPRET"]))
+    kernels = "plan", "manipulate", "equalizing_tables", "contrast_tables", "gaussian", "cut", "moments", "standardise"
     for architecture in (75, 80, 90, 100):
-        assert all(f"{name} sm_{architecture}" in output for name in ("manipulate", "equalizing_tables", "cut"))
+        assert all(f"{name} sm_{architecture}" in output for name in kernels)
