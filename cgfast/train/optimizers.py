@@ -1,11 +1,11 @@
 """The optimisers that recipes name."""
 
-from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import nn
 
+from cgfast.train.muon import Muon
 from cgfast.train.recipes import HEAD_FIRST_SHARE, Recipe
 
 MOMENTUM = 0.9
@@ -14,38 +14,6 @@ SECOND_STAGE_RATE = 0.1  # of the head's rate, in Rezende et al.'s two stages
 # Under "muon", as multiples of the recipe's rate.
 MUON_RATE, VECTOR_RATE, STEM_RATE = 25, 10, 0.1
 MUON_MAX_WEIGHTS = 200_000  # for larger layers the orthogonalisation costs more time than it saves
-
-
-class Muon(torch.optim.Optimizer):
-    """Nesterov momentum whose update is orthogonalised (Jordan 2024). torch's own takes no convolutions."""
-
-    def __init__(self, weights: list[nn.Parameter], rate: float, dtype: torch.dtype) -> None:
-        super().__init__(weights, {"lr": rate})
-        self._dtype = dtype
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        by_shape = defaultdict(list)
-        for weight in group["params"]:
-            by_shape[weight.shape].append(weight)
-        for weights in by_shape.values():  # layers of one shape go through the products together
-            gradients = torch.stack([weight.grad for weight in weights])
-            momentum = self.state[weights[0]].setdefault("momentum", torch.zeros_like(gradients))
-            momentum.lerp_(gradients, 1 - MOMENTUM)
-            updates = self._orthogonalise(gradients.lerp_(momentum, MOMENTUM).flatten(2)).reshape(gradients.shape)
-            for weight, update in zip(weights, updates, strict=True):
-                weight.sub_(update, alpha=group["lr"])
-
-    def _orthogonalise(self, matrices: torch.Tensor) -> torch.Tensor:
-        """Three Newton-Schulz steps, which push every singular value towards 1."""
-        if matrices.shape[1] > matrices.shape[2]:
-            return self._orthogonalise(matrices.mT).mT
-        x = (matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)).to(self._dtype)
-        for _ in range(3):
-            gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-        return x
 
 
 class Lars(torch.optim.SGD):
@@ -78,7 +46,7 @@ def make_optimizers(module: nn.Module, recipe: Recipe, dtype: torch.dtype) -> li
         groups.append({"params": [stem], "lr": STEM_RATE * rate, "weight_decay": recipe.weight_decay})
         if any(small.values()):
             products = dtype if dtype == torch.bfloat16 else torch.float32
-            optimizers.append(Muon([each for each in rest if small[each]], MUON_RATE * rate, products))
+            optimizers.append(Muon([each for each in rest if small[each]], MUON_RATE * rate, MOMENTUM, products))
     if recipe.head_first:
         head = [{"params": list(module.get_submodule("network.fc").parameters()), "span": (0, HEAD_FIRST_SHARE)}]
         everything = [group | {"lr": SECOND_STAGE_RATE * rate, "span": (HEAD_FIRST_SHARE, 1)} for group in groups]

@@ -14,8 +14,10 @@ from cgfast.normalization import normalize
 from cgfast.runs.config import METHODS, Config
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
+from cgfast.seeds import Stream, derive
 from cgfast.train.methods.contrastive import MoCo, info_nce, nt_xent, redundancy
 from cgfast.train.methods.puzzles import Jigsaw, RotNet, far_apart_permutations
+from cgfast.train.muon import Muon
 from cgfast.train.optimizers import make_optimizers
 from cgfast.train.recipes import choose_recipe
 from tests.helpers import SMALL, finish, python
@@ -60,7 +62,67 @@ def test_mocos_teacher_follows_slowly_and_its_queue_holds_earlier_keys():
     first, second = (moco.samples(batch, torch.float32)[1] for _ in range(2))
     assert torch.allclose(moco.teacher[1][0].bias, before + 1 - 0.999**2, atol=1e-6)
     assert torch.equal(moco.negatives[:8], first) and torch.equal(moco.queue[:16], torch.cat([second, first]))
-    assert moco.teacher[0].backbone.bn1.num_batches_tracked == 4  # two shuffled groups a step
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("model", ["resnet18", "timm:test_efficientnet"])
+def test_mocos_keys_are_those_of_a_pass_for_each_shuffled_group(model, device):
+    network = Network(model, 1)
+    moco = MoCo(network, images=20, width=16)
+    batch = batch_of(torch.randint(0, 256, (26, 3, 64, 64), dtype=torch.uint8))
+    views = moco.distortion(batch.images, batch.seeds, torch.float32)[1::2]
+    expected = torch.empty(13, 128)
+    for rows in derive(batch.seeds[1::2], Stream.ORDER).argsort().tensor_split(3):
+        expected[rows] = nn.functional.normalize(moco.projector(network.features(views[rows])))
+    keys = moco.to(device).samples(Batch(*(part.to(device) for part in batch)), torch.float32)[1]
+    # On CUDA, some pixels of the views are a level off, and convolutions keep ten bits.
+    assert (keys.cpu() - expected).abs().max() < (1e-5 if device == "cpu" else 1e-2)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("shape", "groups", "affine"), [((11, 70, 3, 5), 3, True), ((9, 5), 2, False), ((2, 3, 96, 97), 2, True)]
+)
+def test_the_grouped_batch_norm_kernels_match_torchs(device, shape, groups, affine):
+    pytest.importorskip("triton")
+    from cgfast.train.methods.grouped_norm_triton import normalise_groups
+
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("the interpreter is off where there is a GPU")
+    generator = torch.Generator().manual_seed(0)
+    values = 1000 + torch.randn(shape, generator=generator)  # a large mean must not cost the variance its digits
+    weight, bias = torch.randn(2, shape[1], generator=generator).to(device) if affine else (None, None)
+    found = normalise_groups(values.to(device), weight, bias, 1e-5, groups)
+    scaling = [each.double().cpu() for each in (weight, bias) if affine]
+    parts = values.double().tensor_split(groups)
+    expected = torch.cat([nn.functional.batch_norm(part, None, None, *scaling, training=True) for part in parts])
+    assert (found.cpu() - expected).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_muon_applies_its_polynomial_to_each_layers_singular_values(device, layout):
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(8, 4, 3, 3), (40, 6, 1, 1), (8, 4, 3, 3), (130, 15, 3, 3), (5, 5, 1, 1)]
+    layers = [nn.Parameter(torch.zeros(shape, device=device).to(memory_format=layout)) for shape in shapes]
+    expected, momenta = ([torch.zeros(shape, dtype=torch.float64) for shape in shapes] for _ in range(2))
+    muon = Muon(layers, 0.1, 0.9, torch.float32)
+    for _ in range(2):
+        for layer, weight, momentum in zip(layers, expected, momenta, strict=True):
+            gradient = torch.randn(layer.shape, generator=generator)
+            layer.grad = torch.empty_like(layer).copy_(gradient)
+            momentum += 0.1 * (gradient - momentum)
+            u, s, v = torch.linalg.svd((0.1 * gradient + 0.9 * momentum).flatten(1), full_matrices=False)
+            s /= s.norm()
+            for _ in range(3):
+                s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+            weight -= 0.1 * (u * s @ v).view_as(weight)
+        muon.step()
+    assert all((layer.cpu() - weight).abs().max() < 1e-5 for layer, weight in zip(layers, expected, strict=True))
+    # Format 1 of checkpoints: the momenta of each shape, stacked under its first weight.
+    saved = muon.state_dict()["state"]
+    assert list(saved) == [0, 1, 3, 4]
+    assert torch.allclose(saved[0]["momentum"].cpu().double(), torch.stack(momenta[:3:2]), atol=1e-6)
 
 
 def test_rotnet_turns_each_image_by_its_label():
