@@ -26,6 +26,13 @@ def check_range(name: str, value: float, low: float, high: float = float("inf"))
         raise CgfastError(f"{name} must be {wanted}, not {value}")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the CPU torch raises a plain RuntimeError, and torch.compile wraps the error of a GPU in its own."""
+    return isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    )
+
+
 def require(module: str, install: str) -> ModuleType:
     """Import an optional package, or say how to install it."""
     try:

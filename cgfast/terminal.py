@@ -19,6 +19,10 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.2f} hours ({timedelta(seconds=round(seconds))})"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Aligned columns that never wrap or cut a name, so they survive a pipe."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]

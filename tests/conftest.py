@@ -12,7 +12,7 @@ import torch
 
 from cgfast.cli import main
 from cgfast.data import tiles
-from tests.helpers import SHARED, write_classes
+from tests.helpers import SHARED, STAND_IN, write_classes
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -39,6 +39,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("counts") and STAND_IN != "count":
+        pytest.skip("needs the stand-in driver's --count")
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("needs --full")
 

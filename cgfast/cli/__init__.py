@@ -58,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ImportError as error:
+        return _fail(f"a package that this needs did not import ({error}); install cgfast with its dependencies")
     except MemoryError:
         return _fail("out of memory")
     except KeyboardInterrupt:

@@ -47,6 +47,7 @@ def register(commands: Commands) -> None:
         "--cell", metavar="N", type=int, help="run only this cell, counting from 0, as a job of an array"
     )
     switch(parser, "--list", "check the study and list its cells, running nothing")
+    switch(parser, "--dry-run", "show each cell's steps, GPU memory and hours, timing a few steps; write nothing")
 
 
 def _extractor(args: Args) -> "Extractor":
@@ -113,7 +114,7 @@ def study(args: Args) -> int:
 
     from cgfast.study.runner import run_study
 
-    text, failures = run_study(spec, args.out, args.cell, args.list)
+    text, failures = run_study(spec, args.out, args.cell, args.list, args.dry_run)
     print(text)
     if failures:
         note(f"cgfast: {failures} cell(s) failed; the same command tries them again")

@@ -1,14 +1,18 @@
 """cgfast train, whose flags are the fields of Config."""
 
 import argparse
+import sys
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cgfast.cli.common import Args, Commands, command, figure
+from cgfast.cli.common import Args, Commands, command, figure, switch
 from cgfast.cli.detect import print_results
 from cgfast.runs.config import Config, flag, read_settings, value_type
-from cgfast.terminal import show, table
+from cgfast.terminal import duration, show, table
+
+if TYPE_CHECKING:
+    from cgfast.train.dry_run import Outline
 
 
 def register(commands: Commands) -> None:
@@ -27,6 +31,7 @@ def register(commands: Commands) -> None:
             metavar = None if choices else {int: "N", float: "X"}.get(kind, "NAME")
             parser.add_argument(flag(each.name), type=kind, choices=choices, metavar=metavar, **options)
     parser.add_argument("--config", type=Path, metavar="FILE", help="a run's config.json; flags override it")
+    switch(parser, "--dry-run", "show the settings, steps, GPU memory and hours, timing a few steps; write nothing")
     parser.set_defaults(complain=parser.error)
 
 
@@ -38,6 +43,9 @@ def train(args: Args) -> None:
         if name not in settings:
             args.complain(f"{flag(name)} is required")
     config = Config(**settings)
+    if args.dry_run:
+        _dry_run(config)
+        return
 
     from cgfast.train import launch
 
@@ -51,3 +59,38 @@ def train(args: Args) -> None:
         show(f"Accuracy on held-out images: {figure(results['val_accuracy'])}")
         if by_class := results.get("val_accuracy_by_class"):
             print(table(("class", "accuracy"), [(name, figure(value)) for name, value in by_class.items()]))
+
+
+def _dry_run(config: Config) -> None:
+    from cgfast.train import launch
+
+    with launch.dry_run(config) as (dry_run, ranks):
+        outline = dry_run.outline()
+        if ranks.leads:
+            _print_outline(outline)  # before timing, which is what may run out of memory
+        if not outline.steps_left:
+            ranks.say(f"{config.out} has nothing left to train")
+            return
+        ranks.say("timing a few steps")
+        pace = dry_run.pace()
+    if ranks.leads:
+        rates = [f"{outline.batch_size / step_s:,.1f}" for *_, step_s in pace.phases]
+        if rates:
+            show(f"Training speed: {', then '.join(rates)} images a second, measured here")
+        without = "" if rates else ", without fitting the head"
+        show(f"Time left: {duration(dry_run.seconds(pace))}, projected{without}")
+
+
+def _print_outline(outline: "Outline") -> None:
+    rows = [
+        (flag(name), " ".join(value) if isinstance(value, list) else value)
+        for name, value in outline.settings.items()
+        if value is not None
+    ]
+    print(table(("setting", "value"), rows), end="\n\n")
+    folds = f" in this fold, one of {outline.runs}" if outline.runs > 1 else ""
+    show(f"Images: {outline.training_images:,} to train on and {outline.validation_images:,} to validate on{folds}")
+    show(f"Steps: {outline.steps_left:,} to take, of {outline.steps:,} in all, on {outline.ranks} rank(s)")
+    show(f"Samples: {outline.samples_left:,} in those steps")
+    show(f"GPU memory: {outline.gpu_bytes / 1e9:,.2f} GB of tensors a rank, estimated")
+    sys.stdout.flush()

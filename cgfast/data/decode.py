@@ -79,7 +79,7 @@ def decode(data: bytes) -> Decoded:
             image = _open(data)
         file_format = "JPEG" if image.format == "MPO" else str(image.format)
         return Decoded(to_rgb(image), file_format, len(data), header.quality if header else 0)
-    except (BadImageError, MemoryError):
+    except (BadImageError, MemoryError, ImportError):
         raise
     except UnidentifiedImageError as error:
         raise BadImageError(f"not an image in a supported format ({', '.join(FORMATS[1:])})") from error

@@ -63,6 +63,8 @@ class Ingester:
             return self.prepare(read())
         except BadImageError as error:
             return str(error)
+        except ImportError:
+            raise
         except Exception as error:
             raise CgfastError(f"failed on {entry.path}: {type(error).__name__}: {error}") from error
 

@@ -62,7 +62,7 @@ def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
         raise CgfastError(f"{out} must end in .onnx (the detector), or in .safetensors or .pth (its backbone)")
     check_new(out, overwrite)
     network, card = load_model(run)
-    backbone = {key: value.contiguous() for key, value in network.backbone.state_dict().items()}
+    backbone = {key: value for key, value in network.weights().items() if not key.startswith("fc.")}
     with atomic(out) as partial:
         if out.suffix == ".onnx":
             _write_onnx(network, card, partial)

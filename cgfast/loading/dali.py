@@ -65,9 +65,11 @@ class Dali:
             out = torch.from_dlpack(images.as_tensor()).clone()  # type: ignore[attr-defined]
         if self._stream:  # the copy must end before DALI reuses its buffer; on its own stream, it waits for no step
             self._stream.synchronize()
-            out.record_stream(torch.cuda.default_stream(self._device))
         return job, out
 
     def run(self, jobs: Iterator[Job]) -> Generator[tuple[Job, torch.Tensor], None, None]:
         with closing(ordered_map(self._crop, jobs, threads=1, ahead=2)) as done:
-            yield from done
+            for job, images in done:
+                if images.is_cuda:  # or our stream could reuse the memory while the caller's still reads it
+                    images.record_stream(torch.cuda.current_stream(self._device))
+                yield job, images

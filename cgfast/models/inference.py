@@ -6,18 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from itertools import pairwise
+from math import inf
 from threading import Barrier
 
 import torch
 from torch import nn
 
 from cgfast.models.fused import FusedResNet, can_fuse
+from cgfast.models.memory import PASS_ACTIVATIONS, free_bytes, largest_activation_bytes
 from cgfast.models.network import TIMM, Network, Weights
 from cgfast.models.precision import autocast
 from cgfast.normalization import normalize
 
 CORE_BATCH_PIXELS = 4 * 224 * 224  # larger batches spill out of the cache and run slower
 GPU_BATCH_PIXELS = 256 * 224 * 224
+GPU_BATCH_BYTES = 4 * 10**9  # of activations; a GPU is busy long before that
+FREE_SHARE = 0.5  # the rest is for cuDNN's workspace and other programs
 
 
 def _fold_batch_norm(module: nn.Module) -> None:
@@ -64,7 +68,9 @@ class Frozen:
         self.device, self._architecture, self._weights, self._dtype = device, architecture, weights, dtype
         self._head = weights["fc.weight"].double(), weights["fc.bias"].double()
         fuses = can_fuse(architecture, device, dtype)
-        self._backbone = FusedResNet(weights, dtype) if fuses else self.network(dtype).features
+        self._network = None if fuses else self.network(dtype)
+        self._backbone = FusedResNet(weights, dtype) if self._network is None else self._network.features
+        self._device_batches: dict[int, int] = {}
 
     def network(self, dtype: torch.dtype = torch.float32) -> Network:
         network = Network.of(self._architecture, self._weights, "the model").eval().requires_grad_(False)
@@ -74,19 +80,35 @@ class Frozen:
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def batch_size(self, size: int) -> int:
-        """Crops that keep the device busy."""
+        """Crops that keep the device busy, and that fit in it."""
         if self.device.type == "cpu":
             return max(1, CORE_BATCH_PIXELS // size**2) * torch.get_num_threads()
-        return max(1, GPU_BATCH_PIXELS // size**2)
+        if size not in self._device_batches:
+            room = min(GPU_BATCH_BYTES, FREE_SHARE * free_bytes(self.device) if self.device.type == "cuda" else inf)
+            fitting = int(room // self._crop_bytes(size))
+            self._device_batches[size] = max(1, min(GPU_BATCH_PIXELS // size**2, fitting))
+        return self._device_batches[size]
+
+    def _crop_bytes(self, size: int) -> int:
+        assert self._network is not None
+        crop = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=self.device)
+        return PASS_ACTIVATIONS * largest_activation_bytes(self._network, lambda: self._features(crop))
 
     def features(self, crops: torch.Tensor) -> torch.Tensor:
         """float32 features of uint8 N x 3 x H x W crops."""
-        threads, batches = torch.get_num_threads(), -(-len(crops) // self.batch_size(crops.shape[-1]))
+        size, threads = crops.shape[-1], torch.get_num_threads()
+        batches = -(-len(crops) // self.batch_size(size))
         if self.device.type == "cpu" and len(crops) >= threads > 1:
             parts = crops.cpu().tensor_split(min(len(crops), batches * threads))
             return torch.cat(list(_single_threaded_workers(threads, os.getpid()).map(self._features, parts)))
-        with _without_tf32() if self.device.type == "cuda" else nullcontext():
-            return torch.cat([self._features(part) for part in crops.to(self.device).tensor_split(batches)])
+        try:
+            with _without_tf32() if self.device.type == "cuda" else nullcontext():
+                return torch.cat([self._features(part) for part in crops.to(self.device).tensor_split(batches)])
+        except torch.OutOfMemoryError:  # the estimate was too low, or another program has taken the memory since
+            if batches == len(crops):
+                raise
+        self._device_batches[size] = -(-len(crops) // batches) // 2
+        return self.features(crops)
 
     def _features(self, crops: torch.Tensor) -> torch.Tensor:
         with torch.no_grad(), autocast(self.device, self._dtype):

@@ -61,8 +61,11 @@ class Network(nn.Module):
         return self.head(self.features(images))
 
     def weights(self) -> dict[str, torch.Tensor]:
-        state = self.state_dict()
-        return {key.removeprefix("backbone."): value.detach().cpu().contiguous() for key, value in state.items()}
+        """Copies on the CPU. Tied weights become one each, as safetensors refuses tensors that share memory."""
+        return {
+            key.removeprefix("backbone."): value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for key, value in self.state_dict().items()
+        }
 
     def load_backbone(self, weights: Weights, source: object) -> None:
         """Load strictly: a weight that is missing, left over or of another shape is an error."""

@@ -105,6 +105,10 @@ class Config:
     def uses_labels(self) -> bool:
         return self.stage != "pretext" or self.method == "supervised"
 
+    def last_step(self, steps: int) -> int:
+        """Where a schedule of this many steps ends or pauses."""
+        return min(steps, self.max_steps or steps)
+
     def sampling(self) -> dict[str, Any]:
         return {"fraction": self.fraction, "by": "image" if self.ignore_groups else "group"}
 

@@ -50,27 +50,34 @@ class RunFolder:
                     self.path.rmdir()  # only if nothing was written
 
     def claim(self, config: Config, inputs: dict[str, Any], facts: dict[str, Any]) -> None:
-        """Start a run here, or check that the one here is the same. `inputs` identifies the data and weights."""
+        """Start a run here, or carry on the one that is here. `inputs` identifies the data and weights."""
         for each in self._own_files():
             remove_abandoned(each)
-        if self.config.is_file() and "resolved" in (saved := read_json(self.config)):
-            resolved = saved.pop("resolved")
-            # A restarted job has the same arguments, but --overwrite meant the run before it.
-            restarted = any(os.environ.get(f"{name}_RESTART_COUNT", "0") != "0" for name in ("TORCHELASTIC", "SLURM"))
-            before, now = Config(**saved).fixed() | resolved["inputs"], config.fixed() | inputs
-            if (config.overwrite and not (restarted and before == now)) or not (
-                self.checkpoint.exists() or self.model.exists() or self._inner_runs()
-            ):
-                self._clear()
-            else:
-                self._check_same(before, now)
-                if self.is_finished():
-                    return
-        elif any(each.exists() for each in self._own_files()):
-            raise CgfastError(
-                f"{self.path} holds files that a run would replace, but is not a run; choose another --out"
-            )
+        if not self.carries_on(config, inputs):
+            self._clear()
+        elif self.is_finished():
+            return
         write_json(self.config, {"version": VERSION, **config.settings(), "resolved": {"inputs": inputs, **facts}})
+
+    def carries_on(self, config: Config, inputs: dict[str, Any]) -> bool:
+        """Whether this run would keep what is here. Refuses a folder that holds something else, and writes nothing."""
+        saved = read_json(self.config) if self.config.is_file() else {}
+        if "resolved" not in saved:
+            if any(each.exists() for each in self._own_files()):
+                raise CgfastError(
+                    f"{self.path} holds files that a run would replace, but is not a run; choose another --out"
+                )
+            return False
+        resolved = saved.pop("resolved")
+        # A restarted job has the same arguments, but --overwrite meant the run before it.
+        restarted = any(os.environ.get(f"{name}_RESTART_COUNT", "0") != "0" for name in ("TORCHELASTIC", "SLURM"))
+        before, now = Config(**saved).fixed() | resolved["inputs"], config.fixed() | inputs
+        if config.overwrite and not (restarted and before == now):
+            return False
+        if not (self.checkpoint.exists() or self.model.exists() or self._inner_runs()):
+            return False
+        self._check_same(before, now)
+        return True
 
     def _check_same(self, before: dict[str, Any], now: dict[str, Any]) -> None:
         if changes := [
@@ -94,10 +101,14 @@ class RunFolder:
             shutil.rmtree(each) if each.is_dir() else each.unlink(missing_ok=True)
 
     def is_finished(self) -> bool:
+        """Whether the model is of the last step and, if it has validation images to be calibrated on, has been."""
         card = read_card(self.model) if self.model.exists() else None
         if self.model.exists() and not card and not self.checkpoint.exists():
             raise CgfastError(f"{self.model} is damaged; train again with --overwrite")
-        return card is not None and card.step == card.steps
+        if card is None or card.step < card.steps:
+            return False
+        validates = read_json(self.config)["resolved"]["inputs"].get("--val-data")
+        return card.temperature is not None or not (validates and card.used_labels)
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         with atomic(self.checkpoint) as partial, partial.open("wb") as file:

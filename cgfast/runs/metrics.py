@@ -20,10 +20,8 @@ def read_metrics(folder: RunFolder) -> list[Row]:
 class MetricsLog:
     def __init__(self, folder: RunFolder, step: int) -> None:
         """Carry on after `step`, dropping what a killed run logged beyond its last checkpoint."""
-        write_text(
-            folder.metrics, "".join(json.dumps(row) + "\n" for row in read_metrics(folder) if row["step"] <= step)
-        )
-        self._path, self._events = folder.metrics, None
+        self._folder, self._events = folder, None
+        self._rewrite([row for row in read_metrics(folder) if row["step"] <= step])
         if find_spec("tensorboard"):
             from tensorboard.compat.proto.event_pb2 import Event, SessionLog
             from tensorboard.summary.writer.event_file_writer import EventFileWriter
@@ -33,8 +31,19 @@ class MetricsLog:
             self._events.add_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def write(self, row: Row) -> None:
-        with self._path.open("a") as file:
+        with self._folder.metrics.open("a") as file:
             file.write(json.dumps(row) + "\n")
+        self._add_event(row)
+
+    def add_to(self, step: int, values: Row) -> None:
+        """Complete a row that has been written."""
+        self._rewrite([row | values if row["step"] == step else row for row in read_metrics(self._folder)])
+        self._add_event({"step": step} | values)
+
+    def _rewrite(self, rows: list[Row]) -> None:
+        write_text(self._folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def _add_event(self, row: Row) -> None:
         if self._events:
             event = self._event(wall_time=time.time(), step=row["step"])
             for key, value in row.items():

@@ -43,6 +43,8 @@ class Job:
     """The images to train, validate and test on; several for folds."""
     method: Table
     folder: Path
+    start: Start
+    """Until the pretraining has run, only its architecture."""
 
     @property
     def results(self) -> Path:
@@ -99,7 +101,7 @@ class Cells:
         origin = pretraining.folder.path.name if pretraining else start.identity()
         shallow = [method.get(key) for key in ("baseline", "classifier", "features")]
         folder = self._out / "cells" / _folder_name(cell, config, identity, origin, shallow)
-        return Job(config, pretraining, divisions, method, folder)
+        return Job(config, pretraining, divisions, method, folder, start)
 
     def _divide(
         self, dataset: Table, folds: int | None, share: float | None, seed: int

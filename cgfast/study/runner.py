@@ -6,6 +6,7 @@ from cgfast.errors import CgfastError, check_range
 from cgfast.files import check_writable
 from cgfast.runs.config import read_json
 from cgfast.study.cells import Cells
+from cgfast.study.dry_run import project_hours
 from cgfast.study.spec import Study, at
 from cgfast.study.tables import Tables
 from cgfast.terminal import note, table
@@ -13,7 +14,9 @@ from cgfast.train.interruptions import Interrupted
 from cgfast.train.ranks import join
 
 
-def run_study(study: Study, out: Path, only: int | None = None, list_only: bool = False) -> tuple[str, int]:
+def run_study(
+    study: Study, out: Path, only: int | None = None, list_only: bool = False, dry_run: bool = False
+) -> tuple[str, int]:
     """The text to print, and how many cells failed. `only` is the number of one cell, from 0."""
     cells = study.cells()
     check_range("--cell", only or 0, 0, len(cells) - 1)
@@ -26,9 +29,13 @@ def run_study(study: Study, out: Path, only: int | None = None, list_only: bool 
             rows = [(number, cell, "finished" * jobs[cell].results.exists()) for number, cell in enumerate(cells)]
             return table(("cell", "", ""), rows), 0
         ranks.from_leader(lambda: check_writable(out))
+        chosen = {number: each for number, each in enumerate(jobs.items()) if only in (None, number)}
+        if dry_run:
+            text = project_hours(chosen, ranks)
+            return text if ranks.leads else "", 0
         failures = 0
-        for number, (cell, job) in enumerate(jobs.items()):
-            if only not in (None, number) or ranks.from_leader(job.results.exists):
+        for number, (cell, job) in chosen.items():
+            if ranks.from_leader(job.results.exists):
                 continue
             ranks.say(f"cell {number} of {len(cells)}: {cell}")
             try:

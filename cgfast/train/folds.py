@@ -74,27 +74,38 @@ def measure_together(classes: list[str], tests: Sequence[Part], probabilities: S
     return measure(classes, tested.labels_as(classes), np.concatenate(probabilities), tested.group_numbers())
 
 
-def cross_validate(
-    config: Config, folder: RunFolder, ranks: Ranks, start: Start, everything: Part, validation: Part | None
-) -> dict[str, Any]:
-    if config.stage == "pretext" or (config.folds and config.hold_out):
-        raise CgfastError("give one of --folds and --hold-out, and only with linear or finetune")
-    folds = (
-        by_group(everything, config.folds, config.seed)
-        if config.folds
-        else by_column(everything, str(config.hold_out), config.seed)
-    )
-    everything.check_unseen(start.seen, f"--init {start.init}")
-    inner = replace(config, overwrite=False)
-    runs = [
-        Run(inner, RunFolder(folder.path / f"fold-{number}"), ranks, start, train, validation)
-        for number, (train, _) in enumerate(folds.values())
-    ]
-    inputs = {"--data": everything.identity(), "--init": start.identity()}
-    ranks.from_leader(lambda: folder.claim(replace(config, recipe=name_of(config)), inputs, {}))
-    for run in runs:
-        run.execute()
-    return ranks.from_leader(lambda: _score(folds, runs, everything, folder))
+class CrossValidation:
+    """Making one checks every fold; nothing is written until `execute`."""
+
+    def __init__(
+        self, config: Config, folder: RunFolder, ranks: Ranks, start: Start, everything: Part, validation: Part | None
+    ) -> None:
+        if config.stage == "pretext" or (config.folds and config.hold_out):
+            raise CgfastError("give one of --folds and --hold-out, and only with linear or finetune")
+        self.folds = (
+            by_group(everything, config.folds, config.seed)
+            if config.folds
+            else by_column(everything, str(config.hold_out), config.seed)
+        )
+        everything.check_unseen(start.seen, f"--init {start.init}")
+        inner = replace(config, overwrite=False)
+        self.runs = [
+            Run(inner, RunFolder(folder.path / f"fold-{number}"), ranks, start, train, validation)
+            for number, (train, _) in enumerate(self.folds.values())
+        ]
+        self._config, self._folder, self._ranks = replace(config, recipe=name_of(config)), folder, ranks
+        self._everything, self._inputs = everything, {"--data": everything.identity(), "--init": start.identity()}
+
+    def execute(self) -> dict[str, Any]:
+        self._ranks.from_leader(lambda: self._folder.claim(self._config, self._inputs, {}))
+        for run in self.runs:
+            run.execute()
+        return self._ranks.from_leader(lambda: _score(self.folds, self.runs, self._everything, self._folder))
+
+    def saved_steps(self) -> list[int]:
+        """Where `execute` would carry on in each fold."""
+        carries_on = self._folder.carries_on(self._config, self._inputs)
+        return [run.saved_step() if carries_on else 0 for run in self.runs]
 
 
 def _score(folds: Folds, runs: list[Run], everything: Part, folder: RunFolder) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import ExitStack, closing
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -10,17 +11,20 @@ import torch.distributed as dist
 
 from cgfast.errors import CgfastError
 from cgfast.loading.loader import Loader
-from cgfast.models.precision import autocast
 from cgfast.runs.config import Config
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import MetricsLog
 from cgfast.terminal import Progress
 from cgfast.train.interruptions import Interrupted, Interruptions
+from cgfast.train.recipes import Recipe
 from cgfast.train.step import Stepper
-from cgfast.train.tally import Tally
 
 MOST_VALIDATIONS = 20
 MAX_SAVING_SHARE = 0.02  # the end of an epoch saves unless that would take more than this share of the time
+
+
+def epochs_a_validation(recipe: Recipe) -> int:
+    return -(-recipe.epochs // MOST_VALIDATIONS)
 
 
 class Loop:
@@ -43,8 +47,7 @@ class Loop:
 
     def run(self) -> None:
         """Train until the schedule ends or --max-steps is reached."""
-        recipe, steps = self._stepper.recipe, self._stepper.steps
-        stop = min(steps, self._config.max_steps or steps)
+        recipe, steps, stop = self._stepper.recipe, self._stepper.steps, self._stepper.stop
         with ExitStack() as stack:
             stack.enter_context(self._interruptions)
             if self._ranks.leads:
@@ -56,7 +59,7 @@ class Loop:
             )
             self._logged_at = time.perf_counter()
             if self.step == stop and self._validation:  # stopped last time while it validated
-                self.last_row = self._validate(self._validation)
+                self._stop_if(self._validate(self._validation))
             while self.step < stop:
                 asked = time.perf_counter()
                 batch = next(batches)
@@ -72,24 +75,25 @@ class Loop:
         due = unsaved_s >= 60 * self._config.checkpoint_minutes
         due |= not within and MAX_SAVING_SHARE * unsaved_s >= self._saving_s
         signal, saves = self._agree(due or self.step == stop)
-        validates = self.step == stop or (
-            not within and epoch % -(-self._stepper.recipe.epochs // MOST_VALIDATIONS) == 0
-        )
-        if signal or saves or validates or self.step % self._config.log_every == 0:
-            row = self._training_row()
-            if validates and self._validation and not signal:
-                results = self._validate(self._validation)
-                signal, _ = self._agree(False)
-                row |= {} if signal else results
-            if self._log:
-                self._log.write(row)
-            self.last_row |= row
-            shown = [f"{key} {self.last_row[key]:.3f}" for key in ("loss", "val_accuracy") if key in self.last_row]
-            progress.detail = "  ".join([f"epoch {math.ceil(row['epoch'])}/{self._stepper.recipe.epochs}", *shown])
-            if signal or saves:
-                self._save()
-            self._logged_at = time.perf_counter()
+        validates = self.step == stop or (not within and epoch % epochs_a_validation(self._stepper.recipe) == 0)
+        if not (signal or saves or validates or self.step % self._config.log_every == 0):
+            return
+        self.last_row |= (row := self._training_row())
+        if self._log:
+            self._log.write(row)
+        if saves:
+            self._save()  # before validating, which can fail
+        if validates and self._validation and not signal:
+            signal = self._validate(self._validation)
+        self._stop_if(signal)
+        shown = [f"{key} {self.last_row[key]:.3f}" for key in ("loss", "val_accuracy") if key in self.last_row]
+        progress.detail = "  ".join([f"epoch {math.ceil(row['epoch'])}/{self._stepper.recipe.epochs}", *shown])
+        self._logged_at = time.perf_counter()
+
+    def _stop_if(self, signal: int) -> None:
         if signal:
+            if self._saved_step != self.step:
+                self._save()
             raise Interrupted(f"stopped and saved at step {self.step:,}; the same command carries on", signal)
 
     def _agree(self, saves: bool) -> tuple[int, bool]:
@@ -123,28 +127,16 @@ class Loop:
             f"the {what} not finite by step {self.step:,}; {kept}. Start again with a lower --learning-rate"
         )
 
-    @torch.no_grad()
-    def _validate(self, loader: Loader) -> dict[str, Any]:
-        objective, dtype = self._stepper.objective, self._stepper.dtype
-        for buffer in objective.buffers() if self._ranks.count > 1 else ():
-            dist.broadcast(buffer, 0)  # score the model that is saved, which has rank 0's statistics
-        tally = Tally(objective.classes, self._ranks)
-        objective.eval()
+    def _validate(self, loader: Loader) -> int:
+        """Add the scores to this step's row. Returns the signal that cut it short, or 0."""
         with closing(loader.steps(0, len(loader))) as batches:
-            for batch in batches:
-                if self._interruptions.signal:
-                    break
-                for inputs, targets in objective.validation_samples(batch, dtype) if len(batch.seeds) else ():
-                    with autocast(self._ranks.device, dtype):
-                        loss, correct = objective(inputs, targets)
-                    tally.add(loss, correct, targets)
-        objective.train()
-        results = tally.collect("val_")
-        return (
-            results
-            if math.isfinite(results["val_loss"])
-            else {key: results[key] for key in results if key != "val_loss"}
-        )
+            results = self._stepper.validate(takewhile(lambda _: not self._interruptions.signal, batches))
+        signal, _ = self._agree(False)
+        if not signal:
+            self.last_row |= results
+            if self._log:
+                self._log.add_to(self.step, results)
+        return signal
 
     def _save(self) -> None:
         def save() -> None:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from cgfast.errors import CgfastError
 from cgfast.loading.transfer import resolve_device
-from cgfast.machine import cores
+from cgfast.machine import cores, local_ranks
 from cgfast.terminal import note
 
 T = TypeVar("T")
@@ -64,16 +64,33 @@ class Ranks:
             yield
 
 
+def _own_device(name: str) -> torch.device:
+    """Each of a machine's ranks takes the GPU of its own number."""
+    device, ranks = resolve_device(name), local_ranks()
+    if device.type != "cuda":
+        return device
+    if ":" in name:
+        if ranks > 1:
+            raise CgfastError(
+                f"--device {name} would put all {ranks} ranks of this machine on one GPU; "
+                "use --device cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES"
+            )
+        return device
+    number, gpus = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if number >= gpus:
+        raise CgfastError(
+            f"this machine has {ranks} ranks for {gpus} GPU(s); use --nproc-per-node {gpus}, or --device cpu"
+        )
+    return torch.device("cuda", number)
+
+
 @contextmanager
 def join(device_name: str) -> Iterator[Ranks]:
     """Join the processes that torchrun started, if it started several."""
     count = int(os.environ.get("WORLD_SIZE", "1"))
-    if count > 1 and (device_name == "cuda" or (device_name == "auto" and torch.cuda.is_available())):
-        device_name = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
-    device = resolve_device(device_name)
+    device = _own_device(device_name) if count > 1 else resolve_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
     elif "TORCHELASTIC_RUN_ID" in os.environ or "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(cores())  # torchrun sets one thread a rank, however many cores there are
     if count == 1:

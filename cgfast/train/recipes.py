@@ -50,6 +50,10 @@ class Recipe:
         left = (1 - done) / (1 - self.warm_up)
         return left if self.schedule == "cycle" else (1 - math.cos(math.pi * left)) / 2
 
+    def pixels(self, steps: int) -> int:
+        """That this many steps train on, at the final size."""
+        return steps * self.batch_size * self.views * self.size**2
+
     def size_at(self, step: int, steps: int) -> int:
         phase = sum(step + 1 >= share * steps for share in GROWTH)
         if not self.start_size or phase == len(GROWTH):

@@ -14,7 +14,7 @@ from cgfast.files import save_arrays
 from cgfast.loading.loader import Loader
 from cgfast.manipulations.task import PretextTask
 from cgfast.models.inference import Frozen
-from cgfast.models.network import RESNETS, Network, check_size
+from cgfast.models.network import RESNETS, Network, Weights, check_size
 from cgfast.models.precision import choose_dtype
 from cgfast.models.whitening import whiten_stem
 from cgfast.runs.config import Config
@@ -22,6 +22,7 @@ from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import MetricsLog, draw_curves
 from cgfast.runs.model_file import Card, save_model
 from cgfast.train import probe
+from cgfast.train.compiling import check_compile
 from cgfast.train.loop import Loop
 from cgfast.train.methods.contrastive import BarlowTwins, MoCo, SimCLR
 from cgfast.train.methods.puzzles import ANGLES, PERMUTATIONS, Jigsaw, RotNet
@@ -52,8 +53,13 @@ class Run:
         }
         self.config = replace(config, **filled, recipe=name_of(config), init=start.init, model=start.architecture)
         self._filled = {key: value for key, value in self.config.settings().items() if getattr(config, key) is None}
-        self._probes = (config.stage, self.config.recipe) == ("linear", "fast")
-        self._dtype = choose_dtype(config.precision, ranks.device)
+        self.probes = (config.stage, self.config.recipe) == ("linear", "fast")
+        self.dtype = choose_dtype(config.precision, ranks.device)
+        steps_an_epoch = len(self.train) // (self.recipe.batch_size // self.recipe.crops)
+        self.steps = 1 if self.probes else self.recipe.epochs * steps_an_epoch
+        self.stop = config.last_step(self.steps)
+        if not self.probes:
+            check_compile(config, ranks.device)
         check_size(start.architecture, self.recipe.start_size or self.recipe.size)
         if self.validation and config.uses_labels:
             self.validation.labels_as(self.classes)
@@ -67,9 +73,8 @@ class Run:
 
     def execute(self) -> dict[str, Any]:
         """Train, or carry on. Returns the latest metrics."""
-        torch.manual_seed(self.config.seed)
-        network = self.start.network(max(1, len(self.classes)), self.recipe)
-        objective = self._objective(network)
+        network = self.network()
+        objective = self.objective(network)
         if self.ranks.from_leader(self._claim):
             self.ranks.say(f"{self.folder.path} has already finished; add --overwrite to train it again")
             return {}
@@ -78,22 +83,35 @@ class Run:
             f"{self.config.stage}, recipe {self.config.recipe}: {network.architecture} from {self.start.init} on "
             f"{self.ranks.count} x {self.ranks.device.type}; {len(self.train):,} images to train{held}"
         )
-        if self._probes:
+        if self.probes:
             if {"epochs", "learning_rate"} - self._filled.keys():
                 self.ranks.say(
                     "the fast probe is fitted in one go; --epochs and --learning-rate are for --recipe paper"
                 )
             return self.ranks.from_leader(lambda: self._probe(network))
-        loader = self._loader()
+        loader = self.loader()
         if self.recipe.initialisation == "whitened" and self.start.weights is None and network.architecture in RESNETS:
             self._whiten(objective)
-        stepper = Stepper(objective, self.recipe, self.config, self.ranks, self.recipe.epochs * len(loader))
-        loop = Loop(stepper, loader, self._validation_loader(), self.folder, self.config)
+        validation = self.validation_loader(self.validation) if self.validation else None
+        loop = Loop(self.stepper(objective), loader, validation, self.folder, self.config)
         loop.run()
-        final = self.ranks.from_leader(lambda: self._finish(objective.result(), loop.step, stepper.steps))
+        final = self.ranks.from_leader(lambda: self._finish(objective.result(), loop.step))
         return final or loop.last_row
 
-    def _objective(self, network: Network) -> Objective:
+    def saved_step(self) -> int:
+        """Where `execute` would carry on. It refuses the same folders."""
+        if not self.folder.carries_on(self.config, self._inputs()):
+            return 0
+        return self.steps if self.folder.is_finished() else (self.folder.load_checkpoint() or {}).get("step", 0)
+
+    def network(self) -> Network:
+        torch.manual_seed(self.config.seed)
+        return self.start.network(max(1, len(self.classes)), self.recipe)
+
+    def stepper(self, objective: Objective) -> Stepper:
+        return Stepper(objective, self.recipe, self.config, self.ranks, self.steps)
+
+    def objective(self, network: Network) -> Objective:
         if self.task:
             return Pretext(network, self.task)
         if self.method == "supervised":
@@ -111,18 +129,20 @@ class Run:
             return Jigsaw(network, self.config.orders or PERMUTATIONS, **width)
         return {"simclr": SimCLR, "barlow": BarlowTwins}[self.method](network, **width)
 
-    def _claim(self) -> bool:
-        inputs = {
+    def _inputs(self) -> dict[str, Any]:
+        return {
             "--data": self.train.identity(),
             "--val-data": self.validation.identity() if self.validation else None,
             "--init": self.start.identity(),
         }
+
+    def _claim(self) -> bool:
         norm_batch = self.recipe.batch_size / self.config.accumulate / (1 if self.config.sync_bn else self.ranks.count)
         facts = {"ranks": self.ranks.count, "batch_norm_batch": norm_batch, "torch": str(torch.__version__)}
-        self.folder.claim(self.config, inputs, facts | {"filled": self._filled})
+        self.folder.claim(self.config, self._inputs(), facts | {"filled": self._filled})
         return self.folder.is_finished()
 
-    def _loader(self) -> Loader:
+    def loader(self) -> Loader:
         config, recipe = self.config, self.recipe
         return Loader(
             self.train.data,
@@ -142,10 +162,8 @@ class Run:
             backend=config.loader,
         )
 
-    def _validation_loader(self) -> Loader | None:
-        if not self.validation:
-            return None
-        part, recipe = self.validation, self.recipe
+    def validation_loader(self, part: Part) -> Loader:
+        recipe = self.recipe
         batch_size = recipe.batch_size // self.config.accumulate
         crop = "center" if recipe.crop == "resized" and self.config.uses_labels else recipe.crop
         return Loader.for_testing(
@@ -162,40 +180,41 @@ class Run:
         whiten_stem(objective.get_submodule("network.backbone.conv1"), images[..., :WHITENING_SIDE, :WHITENING_SIDE])
 
     def _probe(self, network: Network) -> dict[str, Any]:
-        frozen = Frozen(network.architecture, network.weights(), self.ranks.device, self._dtype)
+        frozen = Frozen(network.architecture, network.weights(), self.ranks.device, self.dtype)
         features = probe.extract(frozen, self.train, self.recipe, self.start.features)
         labels = self.train.labels_as(self.classes)
         row = {"step": 1} | probe.fit_head(network, features, labels, self.train.group_numbers(), self.config.seed)
         with closing(MetricsLog(self.folder, 0)) as log:
             log.write(row)
-        return row | self._finish(network, 1, 1)
+        return row | self._finish(network, 1)
 
-    def _finish(self, network: Network, step: int, steps: int) -> dict[str, Any]:
+    def _finish(self, network: Network, step: int) -> dict[str, Any]:
         """Save the model. Returns its accuracy on the validation images as `evaluate` would score them."""
-        card = self._card(step, steps)
+        card, weights = self.card(step), network.weights()
         seen = self.train.seen() | self.start.seen
         seen.validation_digests = self.validation.seen().digests if self.validation else seen.validation_digests
         seen.save(self.folder)
-        row = {}
-        if self.validation and self.config.uses_labels:
-            detector = Detector.of_weights(network.weights(), card, self.folder, self.ranks.device)
-            probabilities = score_images(detector, self.validation.data, self.validation.indices)
-            labels = self.validation.labels_as(self.classes)
-            row = {"val_accuracy": float((probabilities.argmax(1) == labels).mean())}
-            card.temperature = fit_temperature(probabilities, labels)
-            save_arrays(
-                self.folder.validation, probabilities=with_temperature(probabilities, card.temperature), labels=labels
-            )
-        if not self._probes:
+        if not self.probes:
             draw_curves(self.folder)
-        save_model(self.folder.model, network.weights(), card)  # last, because it marks the run as finished
-        if step == steps:
+        save_model(self.folder.model, weights, card)  # before scoring, which can fail
+        row = self._calibrate(weights, card, self.validation) if self.validation and self.config.uses_labels else {}
+        if step == self.steps:
             self.folder.checkpoint.unlink(missing_ok=True)
-        paused = "" if step == steps else f", paused at step {step:,} of {steps:,}"
+        paused = "" if step == self.steps else f", paused at step {step:,} of {self.steps:,}"
         self.ranks.say(f"wrote {self.folder.model}{paused}")
         return row
 
-    def _card(self, step: int, steps: int) -> Card:
+    def _calibrate(self, weights: Weights, card: Card, validation: Part) -> dict[str, Any]:
+        """Save the model again, with a temperature."""
+        detector = Detector.of_weights(weights, card, self.folder, self.ranks.device)
+        probabilities = score_images(detector, validation.data, validation.indices)
+        labels = validation.labels_as(self.classes)
+        temperature = fit_temperature(probabilities, labels)
+        save_arrays(self.folder.validation, probabilities=with_temperature(probabilities, temperature), labels=labels)
+        save_model(self.folder.model, weights, replace(card, temperature=temperature))
+        return {"val_accuracy": float((probabilities.argmax(1) == labels).mean())}
+
+    def card(self, step: int) -> Card:
         config, recipe = self.config, self.recipe
         return Card(
             stage=config.stage,
@@ -207,7 +226,7 @@ class Run:
             scoring="tiled" if self.task else recipe.scoring,
             task=config.task if self.task else None,
             step=step,
-            steps=steps,
+            steps=self.steps,
             sampling=config.sampling(),
             **self.train.card_facts(),
         )

@@ -66,7 +66,7 @@ class Part:
     def group_numbers(self) -> np.ndarray:
         return self.data.group_numbers[self.indices]
 
-    def take(self, positions: np.ndarray) -> "Part":
+    def take(self, positions: np.ndarray | slice) -> "Part":
         return Part(self.data, self.indices[positions])
 
     def card_facts(self) -> dict[str, Any]:

@@ -1,16 +1,18 @@
-"""One training step, and the state that it changes."""
+"""One training step, the state that it changes, and the validation of that state."""
 
+import math
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import nn
+import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from cgfast.errors import CgfastError
 from cgfast.loading.loader import Batch
 from cgfast.models.precision import autocast, choose_dtype
 from cgfast.runs.config import Config
+from cgfast.train.compiling import PIXELS_TO_SEARCH, Compiled, compile_mode, searching_cudnn
 from cgfast.train.objectives import Objective
 from cgfast.train.optimizers import make_optimizers
 from cgfast.train.ranks import Ranks, average_in_rank_order
@@ -25,7 +27,8 @@ MIN_CPU_BF16_SIDE = 18
 class Stepper:
     def __init__(self, objective: Objective, recipe: Recipe, config: Config, ranks: Ranks, steps: int) -> None:
         self.objective, self.recipe, self.ranks, self.steps = objective, recipe, ranks, steps
-        self._seed, self._passes = config.seed, config.accumulate
+        self.stop = config.last_step(steps)
+        self._config, self._passes = config, config.accumulate
         self.dtype = choose_dtype(config.precision, ranks.device)
         if (
             ranks.device.type == "cpu"
@@ -36,13 +39,27 @@ class Stepper:
             synchronise_batch_norm(objective, ranks.device)
         objective.to(ranks.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._distributed = _distribute(objective, ranks)
-        self._model = _compile(self._distributed or objective, config, ranks)
+        self._model: Callable[..., tuple[torch.Tensor, torch.Tensor]] = self._distributed or objective
+        self._prepared = self._searches = False
         self._optimizers = make_optimizers(objective, recipe, self.dtype)
         self._scaler = torch.GradScaler(ranks.device.type, enabled=self.dtype == torch.float16)
         self.tally = Tally(objective.classes, ranks)
 
     def __call__(self, batch: Batch, step: int) -> None:
         """Nothing here waits for the device, except torch's SyncBatchNorm and fp16 scaling with Muon or LARS."""
+        if not self._prepared:
+            self.prepare(step)
+        with searching_cudnn() if self._searches else nullcontext():
+            self._step(batch, step)
+
+    def prepare(self, first_step: int) -> None:
+        """Compile and search if enough of the run is left for that. The first step does this by itself."""
+        pixels = self.recipe.pixels(self.stop - first_step) // self.ranks.count
+        if (mode := compile_mode(self._config, self.ranks, pixels)) != "off":
+            self._model = Compiled(self._distributed or self.objective, mode == "graphs", self.ranks.say)
+        self._prepared, self._searches = True, pixels >= PIXELS_TO_SEARCH
+
+    def _step(self, batch: Batch, step: int) -> None:
         active = self._begin(step)
         inputs, targets = self.objective.samples(batch, self.dtype)
         parts = list(zip(inputs.tensor_split(self._passes), targets.tensor_split(self._passes), strict=True))
@@ -73,9 +90,28 @@ class Stepper:
         # Dropout draws from torch's generator. Seeding it by the step leaves no state to save.
         device = self.ranks.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        generator.manual_seed(hash((self._seed, step, self.ranks.rank)) % 2**63)
+        generator.manual_seed(hash((self._config.seed, step, self.ranks.rank)) % 2**63)
         spans = [optimizer.param_groups[0]["span"] for optimizer in self._optimizers]
         return [each for each, (start, stop) in zip(self._optimizers, spans, strict=True) if start <= done < stop]
+
+    @torch.no_grad()
+    def validate(self, batches: Iterable[Batch]) -> dict[str, Any]:
+        """The `val_` scores over all ranks' batches. A loss that is not finite is left out."""
+        objective = self.objective
+        for buffer in objective.buffers() if self.ranks.count > 1 else ():
+            dist.broadcast(buffer, 0)  # score the model that is saved, which has rank 0's statistics
+        tally = Tally(objective.classes, self.ranks)
+        objective.eval()
+        for batch in batches:
+            for inputs, targets in objective.validation_samples(batch, self.dtype) if len(batch.seeds) else ():
+                with autocast(self.ranks.device, self.dtype):
+                    loss, correct = objective(inputs, targets)
+                tally.add(loss, correct, targets)
+        objective.train()
+        results = tally.collect("val_")
+        if not math.isfinite(results["val_loss"]):
+            del results["val_loss"]
+        return results
 
     def state(self) -> dict[str, Any]:
         return {
@@ -109,19 +145,3 @@ def _distribute(objective: Objective, ranks: Ranks) -> DistributedDataParallel |
     if not on_gpu and ranks.count > 2:
         model.register_comm_hook(None, average_in_rank_order)
     return model
-
-
-def _compile(model: nn.Module, config: Config, ranks: Ranks) -> Any:
-    if config.compile == "graphs" and (config.accumulate > 1 or ranks.device.type != "cuda"):
-        raise CgfastError("--compile graphs needs CUDA and does not go with --accumulate; use --compile on")
-    pays = ranks.device.type == "cuda" and not (config.sync_bn and ranks.count > 1)  # each such layer breaks the graph
-    if config.compile == "off" or (config.compile == "auto" and not pays):
-        return model
-    try:
-        torch.compile(lambda values: values.sin() + 1)(torch.zeros(2, device=ranks.device))
-    except Exception as error:  # no compiler, no Triton, too old a card: each fails in its own way
-        ranks.say(f"torch.compile does not work here ({str(error).strip().splitlines()[0]}); going on without it")
-        return model
-    torch._dynamo.config.suppress_errors = True  # a later failure is logged, and that part runs uncompiled
-    torch._functorch.config.backward_pass_autocast = "off"  # or the float32 heads and losses get half gradients
-    return torch.compile(model, dynamic=False, mode="reduce-overhead" if config.compile == "graphs" else None)

@@ -1,6 +1,7 @@
 import ast
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,18 @@ import cgfast
 from cgfast.kernels import cached
 from tests.helpers import ROOT, finish, python, torchrun, write
 
-BASE = {"errors", "seeds", "files", "kernels", "outputs", "machine", "normalization", "terminal", "text"}
+BASE = {
+    "errors",
+    "seeds",
+    "files",
+    "kernels",
+    "kernel_launch",
+    "outputs",
+    "machine",
+    "normalization",
+    "terminal",
+    "text",
+}
 LAYERS = {"data": set(), "loading": {"data"}, "manipulations": set(), "models": set(), "runs": {"models"}}
 LAYERS["baselines"] = {"data", "loading", "models", "runs"}
 LAYERS["evaluation"] = set(LAYERS)
@@ -95,6 +107,25 @@ def test_a_read_only_folder_is_refused_before_the_work(cli, toy, detector_run, t
     access = os.access  # root may write anywhere, so permissions would not do
     monkeypatch.setattr(os, "access", lambda path, mode, **more: str(path) != "locked" and access(path, mode, **more))
     assert not cli(*line.format(toy=toy, run=detector_run).split(), fails="read-only").out
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convert {toy}/train x.beton",
+        "inspect {toy}/train",
+        "train pretext --data {toy}/train.beton --out run --model resnet18 --size 32",
+        "predict {run} {toy}/test/cg/00.jpg",
+        "evaluate {run} --data {toy}/test.beton",
+        "features texture {toy}/test --out x.npz",
+        "preview {toy}/test/cg/00.jpg",
+    ],
+)
+def test_a_missing_package_is_named_and_no_image_is_blamed(cli, toy, detector_run, tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    result = cli(*line.format(toy=toy, run=detector_run).split(), fails="did not import (import of simplejpeg")
+    assert "damaged" not in result.out + result.err and not (tmp_path / "x.beton").exists()
 
 
 def test_a_run_among_the_images_is_not_taken_for_data(cli, toy, detector_run, tmp_path):

@@ -11,9 +11,9 @@ import cgfast
 from cgfast import CgfastError, Loader
 from cgfast.data import tiles
 from cgfast.data.convert import Options, convert
-from cgfast.loading import ffcv, order
+from cgfast.loading import dali, ffcv, order
 from cgfast.loading.pixels import worth_keeping
-from tests.helpers import distance, encode, picture, pillow, write, write_classes
+from tests.helpers import STAND_IN, distance, encode, picture, pillow, write, write_classes
 
 
 @pytest.fixture
@@ -177,6 +177,7 @@ def test_the_device_cache_is_within_a_level(data, device, crop, size, tolerance)
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(bool(STAND_IN), reason="the stand-in driver has no races to lose")
 def test_batches_reach_a_busy_gpu_intact(data):
     load, found = torch.ones(4096, 4096, device="cuda"), []
     for batch in Loader(data, 8, 64, device="cuda").steps(0, 100):
@@ -206,8 +207,21 @@ def test_other_back_ends_give_the_same_batches(data, backend, crop):
 @pytest.mark.parametrize(("backend", "module"), [("dali", "nvidia.dali"), ("ffcv", "ffcv")])
 def test_other_back_ends_feed_a_gpu(data, backend, module):
     pytest.importorskip(module)
+    if STAND_IN and backend == "dali":
+        pytest.skip("the stand-in driver has no nvJPEG")
     on_cpu, on_gpu = (epoch(data, crop="center", backend=backend, device=device) for device in ("cpu", "cuda"))
     assert same(on_cpu[1:], on_gpu[1:]) and (on_cpu.images.float() - on_gpu.images).abs().mean() < 1
+
+
+@pytest.mark.gpu
+def test_dalis_batches_are_kept_for_the_stream_that_reads_them(data, monkeypatch):
+    recorded = []
+    monkeypatch.setattr(dali, "require", lambda *_: None)
+    monkeypatch.setattr(dali.Dali, "_crop", lambda _, job: (job, torch.zeros(8, 4, 4, 3, device="cuda")))
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: recorded.append((tensor.ndim, stream)))
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        next(iter(Loader(data, 8, 4, device="cuda", backend="dali")))
+    assert (4, stream) in recorded
 
 
 @pytest.mark.parametrize(("tiled", "size", "decodes_whole"), [(True, 4, False), (True, 24, True), (False, 4, True)])

@@ -171,3 +171,21 @@ def test_published_weights_load_into_torchvisions_architecture():
     images = torch.randn(1, 3, 64, 64)
     expected = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(images)
     assert architecture == "resnet18" and torch.allclose(network.features(images), expected, atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_scoring_halves_its_batch_when_memory_runs_out_all_the_same(monkeypatch):
+    frozen = Frozen("resnet18", Network("resnet18", 2).weights(), torch.device("cuda", 0), torch.float32)
+    crops = torch.randint(0, 256, (11, 3, 32, 32), dtype=torch.uint8)
+    expected, features, room = frozen.features(crops), frozen._features, 3
+
+    def cramped(part):
+        if len(part) > room:
+            raise torch.OutOfMemoryError
+        return features(part)
+
+    monkeypatch.setattr(frozen, "_features", cramped)
+    assert torch.allclose(frozen.features(crops), expected, atol=1e-4) and frozen.batch_size(32) <= 3
+    room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        frozen.features(crops)

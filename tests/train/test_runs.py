@@ -122,6 +122,42 @@ def test_running_out_of_memory_names_the_flag(train, monkeypatch):
     train("pretext", "run", fails="--accumulate 2")
 
 
+@pytest.mark.parametrize("stage", ["finetune", "linear"])
+def test_a_failure_while_scoring_leaves_the_model_and_the_same_command_finishes(
+    train, tmp_path, toy, monkeypatch, stage
+):
+    flags = f"--init scratch --val-data {toy / 'val.beton'}"
+    train(stage, "whole", flags)
+    with monkeypatch.context() as patch:
+        patch.setattr(Detector, "score", lambda *_: torch.empty(2**55))
+        train(stage, "run", flags, fails="out of memory")
+    assert equal(weights(tmp_path / "whole"), weights(tmp_path / "run"))
+    assert "training:" not in train(stage, "run", flags).err
+    assert Detector.load(tmp_path / "run").temperature == Detector.load(tmp_path / "whole").temperature
+    assert "already finished" in train(stage, "run", flags).err
+
+
+def test_a_failure_while_validating_loses_no_step_and_no_row(train, tmp_path, monkeypatch):
+    train("pretext", "whole", "--epochs 1")
+    with monkeypatch.context() as patch:
+        patch.setattr(Stepper, "validate", lambda *_: torch.empty(2**55))
+        train("pretext", "run", "--epochs 1", fails="out of memory")
+    assert "resuming at step 3 of 3" in train("pretext", "run", "--epochs 1").err
+    (whole,), (resumed,) = (read_metrics(RunFolder(tmp_path / name)) for name in ("whole", "run"))
+    assert all(whole[key] == resumed[key] for key in ("step", "loss", "val_loss"))
+
+
+def test_a_model_with_tied_weights_is_saved_and_exported(train, tmp_path, cli, toy):
+    import timm
+
+    train("finetune", "run", "--init scratch --model timm:coat_lite_tiny --size 224 --batch-size 2 --max-steps 1")
+    assert cli("predict", tmp_path / "run", toy / "test/cg/00.jpg", "--json").objects[0]["label"] in ("cg", "photo")
+    cli("export", tmp_path / "run", tmp_path / "backbone.safetensors")
+    theirs = timm.create_model("coat_lite_tiny", num_classes=0)
+    theirs.load_state_dict(safetensors.torch.load_file(tmp_path / "backbone.safetensors"))
+    assert torch.equal(theirs.cpe1.proj.weight, weights(tmp_path / "run")["serial_blocks1.0.cpe.proj.weight"])
+
+
 def test_accumulating_keeps_the_gradient(train, tmp_path):
     """With no BatchNorm in the model, two half batches must give the update of one whole batch."""
     for passes in (1, 2):
@@ -133,7 +169,7 @@ def test_accumulating_keeps_the_gradient(train, tmp_path):
 
 
 def test_training_goes_on_when_compiling_is_impossible(train, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda *_: 1 / 0)
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: 1 / 0)
     assert "going on without it" in train("pretext", "run", "--compile on --max-steps 1").err
 
 
@@ -250,24 +286,25 @@ def test_fine_tuning_needs_labels_and_two_classes(train, toy, tmp_path):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--precision auto --compile on",
+        "--precision auto --compile on --model timm:test_resnet",
         "--precision fp16 --compile off",
         "--recipe fast --cache device --compile off",
         *(f"--method {method} --head-width 32 --compile off" for method in ("jigsaw", "simclr", "moco", "barlow")),
     ],
 )
 def test_training_on_a_gpu_pauses_and_resumes(train, tmp_path, flags):
-    train("pretext", "run", f"--device cuda {flags} --max-steps 2")
-    train("pretext", "run", f"--device cuda {flags}")
+    for more in ("--max-steps 2", ""):
+        assert "going on with" not in train("pretext", "run", f"--device cuda {flags} {more}").err
     assert all(value.isfinite().all() for value in weights(tmp_path / "run").values())
 
 
 @pytest.mark.gpu
 def test_cuda_graphs_match_eager(train, tmp_path):
     for mode in ("off", "graphs"):
-        train("pretext", mode, f"--device cuda --compile {mode} --log-every 1 --learning-rate 1e-4")
+        flags = f"--device cuda --compile {mode} --model timm:test_resnet --log-every 1 --learning-rate 0.05"
+        assert "going on with" not in train("pretext", mode, flags).err
     eager, graphs = ([row["loss"] for row in read_metrics(RunFolder(tmp_path / mode))] for mode in ("off", "graphs"))
-    assert graphs == pytest.approx(eager, abs=0.05)
+    assert graphs == pytest.approx(eager, abs=0.01)
 
 
 @pytest.mark.gpu

@@ -11,10 +11,12 @@ import safetensors.torch
 import torch
 from torch.distributed.run import get_args_parser
 
+from cgfast import CgfastError
 from cgfast.cli import build_parser
 from cgfast.models.network import Network
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
+from cgfast.train.ranks import _own_device
 from cgfast.train.sync_bn import synchronise_batch_norm
 from tests.helpers import SMALL, finish, python, torchrun
 
@@ -122,3 +124,27 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
 def test_nccl(toy, tmp_path, flags):
     finish(torchrun(2, *command(toy, tmp_path / "run", "--epochs", 2, "--device", "cuda", *flags.split())))
     assert read_metrics(RunFolder(tmp_path / "run"))[-1]["step"] == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "expected"),
+    [
+        ("cuda", 2, "cuda:1"),
+        ("auto", 2, "cuda:1"),
+        ("cpu", 2, "cpu"),
+        ("cuda:0", 1, "cuda:0"),
+        ("cuda:0", 2, "would put all 2 ranks of this machine on one GPU"),
+        ("cuda", 3, "3 ranks for 2 GPU"),
+    ],
+)
+def test_no_two_ranks_share_a_gpu(monkeypatch, name, ranks, expected):
+    """As the last of a machine's ranks, which has two GPUs."""
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    monkeypatch.setenv("LOCAL_RANK", str(ranks - 1))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("cgfast.train.ranks.resolve_device", lambda name: torch.device(name.replace("auto", "cuda")))
+    if " " in expected:
+        with pytest.raises(CgfastError, match=expected):
+            _own_device(name)
+    else:
+        assert _own_device(name) == torch.device(expected)

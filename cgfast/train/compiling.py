@@ -1,0 +1,74 @@
+"""What a step can prepare once to run faster: torch.compile, and cuDNN's search for its best kernels.
+
+Both cost time first, so by default they are kept for runs that are long enough to win it back.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from cgfast.errors import CgfastError, is_out_of_memory
+from cgfast.runs.config import Config
+from cgfast.train.ranks import Ranks
+
+# The pixels that a rank has yet to train on. For ResNet-50 on a recent GPU, these are minutes and seconds.
+PIXELS_TO_COMPILE = 500_000 * 224**2
+PIXELS_TO_SEARCH = 50_000 * 224**2
+# Dynamo counts every model and shape in the process against one limit, and past it would run them uncompiled, silently.
+_LIMITS = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000, "fail_on_recompile_limit_hit": True}
+
+
+def check_compile(config: Config, device: torch.device) -> None:
+    if config.compile == "graphs" and (config.accumulate > 1 or device.type != "cuda"):
+        raise CgfastError("--compile graphs needs CUDA and does not go with --accumulate; use --compile on")
+
+
+def compile_mode(config: Config, ranks: Ranks, pixels: int) -> str:
+    """What --compile comes to, "off", "on" or "graphs", for a run with this many pixels a rank ahead of it."""
+    if config.compile != "auto":
+        return config.compile
+    breaks_graphs = config.sync_bn and ranks.count > 1  # at each such layer
+    return "on" if ranks.device.type == "cuda" and pixels >= PIXELS_TO_COMPILE and not breaks_graphs else "off"
+
+
+class Compiled:
+    """Calls a model compiled. If compiling fails, it says so once and goes on with the plain model."""
+
+    def __init__(self, model: nn.Module, graphs: bool, say: Callable[[str], None]) -> None:
+        self._model, self._mode, self._say = model, "reduce-overhead" if graphs else None, say
+        self._compiled: Any = None
+        self._failed = False
+
+    def __call__(self, *inputs: torch.Tensor) -> Any:
+        if self._failed:
+            return self._model(*inputs)
+        try:
+            return self._call_compiled(inputs)
+        except Exception as error:  # no compiler, no Triton, too old a card: each fails in its own way
+            if is_out_of_memory(error):
+                raise
+            reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        outputs = self._model(*inputs)  # if the fault is the model's own, it comes up here
+        self._failed = True
+        self._say(f"torch.compile does not work here ({reason}); going on without it")
+        return outputs
+
+    def _call_compiled(self, inputs: tuple[torch.Tensor, ...]) -> Any:
+        if self._compiled is None:
+            self._compiled = torch.compile(self._model, dynamic=False, mode=self._mode)
+        # With autocast in the backward pass, the float32 heads and losses would get half gradients.
+        with torch._dynamo.config.patch(_LIMITS), torch._functorch.config.patch(backward_pass_autocast="off"):
+            return self._compiled(*inputs)
+
+
+@contextmanager
+def searching_cudnn() -> Iterator[None]:
+    """For training steps only. cuDNN searches again for each shape, and those of validation and scoring vary."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -1,0 +1,82 @@
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+
+from cgfast.runs.config import Config
+from cgfast.train import step
+from cgfast.train.compiling import Compiled, compile_mode
+from cgfast.train.objectives import Objective
+from cgfast.train.ranks import Ranks
+from tests.helpers import SMALL
+
+
+class Telling(nn.Module):
+    def forward(self, values):
+        return values + torch.compiler.is_compiling()
+
+
+@pytest.fixture
+def without_code_generation(monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+
+
+def test_every_model_of_a_process_is_compiled(without_code_generation):
+    limit = torch._dynamo.config.recompile_limit
+    assert all(Compiled(Telling(), False, pytest.fail)(torch.zeros(width)).all() for width in range(2, limit + 5))
+    assert torch._dynamo.config.recompile_limit == limit and not torch._dynamo.config.suppress_errors
+
+
+def test_a_failure_to_compile_is_told_once(monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda *_: 1 / 0))
+    said = []
+    model = Compiled(Telling(), False, said.append)
+    assert not model(torch.zeros(2)).any() and not model(torch.zeros(3)).any()
+    assert len(said) == 1 and "going on without it" in said[0]
+
+
+def test_a_fault_of_the_model_is_not_blamed_on_compiling(without_code_generation):
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        Compiled(nn.Linear(3, 3), False, pytest.fail)(torch.zeros(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("settings", "device", "crops", "mode"),
+    [
+        ({}, "cuda", 13_000_000, "on"),
+        ({}, "cuda", 20_000, "off"),
+        ({}, "cpu", 13_000_000, "off"),
+        ({"sync_bn": True}, "cuda", 13_000_000, "off"),
+        ({"compile": "graphs"}, "cuda", 10, "graphs"),
+    ],
+)
+def test_auto_compiles_only_long_runs_on_cuda(settings, device, crops, mode):
+    assert compile_mode(Config(**settings), Ranks(torch.device(device), count=2), crops * 224**2) == mode
+
+
+def test_only_the_steps_of_a_run_with_enough_left_make_cudnn_search(cli, toy, tmp_path, monkeypatch):
+    seen, forward = set(), Objective.forward
+
+    def watched(self, *inputs):
+        seen.add((self.training, torch.backends.cudnn.benchmark))
+        return forward(self, *inputs)
+
+    monkeypatch.setattr(Objective, "forward", watched)
+    monkeypatch.setattr(step, "PIXELS_TO_SEARCH", 2 * 8 * 32**2)
+    for stop, searches in ((2, True), (3, False)):
+        seen.clear()
+        cli(
+            "train",
+            "pretext",
+            "--data",
+            toy / "train.beton",
+            "--out",
+            tmp_path,
+            *SMALL,
+            "--batch-size",
+            8,
+            "--max-steps",
+            stop,
+        )
+        assert seen == {(True, searches), (False, False)} and not torch.backends.cudnn.benchmark
