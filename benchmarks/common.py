@@ -29,15 +29,18 @@ def main(suite: Callable[[Settings, argparse.Namespace, Path], dict[str, Any]]) 
     module = sys.modules[suite.__module__]
     parser = argparse.ArgumentParser(description=module.__doc__)
     parser.add_argument("--data", type=Path, help="a folder of photos")
+    parser.add_argument("--converted", type=Path, help="train: those photos as converted elsewhere, with jpegtran")
+    parser.add_argument("--batch-size", type=int, help="default: the suite's own")
     parser.add_argument("--labelled", type=Path, help="a folder of the classes cg and photo, with a manifest.csv")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contender, or seeds")
     parser.add_argument("--save", action="store_true", help="also replace the suite's file in benchmarks/results")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        results = {"machine": machine()} | suite(
-            Settings(args.data, args.device, rounds=args.rounds), args, Path(folder)
+        settings = Settings(
+            args.data, args.device, batch_size=args.batch_size, rounds=args.rounds, converted=args.converted
         )
+        results = {"machine": machine()} | suite(settings, args, Path(folder))
     if args.save:
         write_json(RESULTS / f"{Path(module.__file__).stem}.json", results)
     print(json.dumps(results))

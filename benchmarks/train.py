@@ -1,5 +1,6 @@
 """`cgfast train pretext` against the plain script, each in its own process: ResNet-50 at 224 px from JPEGs."""
 
+import math
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,21 @@ from cgfast.runs.metrics import read_metrics
 
 def suite(settings: Settings, _: Namespace, scratch: Path) -> dict[str, Any]:
     device = resolve_device(settings.device)
-    batch_size, steps, copies = (32, 4, 1) if device.type == "cpu" else (256, 60, 400)
+    batch_size = settings.batch_size or (32 if device.type == "cpu" else 256)
+    steps = 4 if batch_size < 256 else 60
     waits = []
     with scratch_images(settings.data, 1000) as (folder, files):
-        convert(folder / "images", data := scratch / "data.beton")
+        data = settings.converted or scratch / "data.beton"
+        if not settings.converted:
+            convert(folder / "images", data)
 
         def ours() -> float:
-            repeated = [data] * max(1, copies * 64 // len(files))  # so that no epoch ends within the timed steps
+            repeated = [data] * math.ceil(1.5 * (WARM_UP + steps) * batch_size / len(files))  # one epoch will do
             flags = (
                 f"--batch-size {batch_size} --max-steps {WARM_UP + steps} --log-every {WARM_UP} --cache off --overwrite"
             )
+            if device.type == "cuda":
+                flags += " --compile on"  # as a run of real length has it
             cgfast(
                 "train", "pretext", "--data", *repeated, "--out", scratch / "run", "--device", device, *flags.split()
             )

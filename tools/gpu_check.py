@@ -1,8 +1,10 @@
-"""Run the GPU tests and benchmarks in under eight minutes, going on past any failure, and write the results as JSON.
+"""Run the GPU tests and benchmarks within ten minutes, the most telling first, going on past any failure.
 
-    python tools/gpu_check.py [--out gpu-check.json] [--data PHOTOS] [--only NAME ...]
+    python tools/gpu_check.py [--out FOLDER] [--only NAME ...]
 
-It works from a checkout without installing cgfast. Missing packages are named first.
+It works from a checkout, with no network: wheels and images come from the folder that tools/gpu_pack.py wrote. After
+each step it writes gpu-check.json, and the tables for docs/results.md in gpu-check.md. Under the stand-in driver it
+rehearses at toy sizes, and its rates mean nothing.
 """
 
 import argparse
@@ -12,76 +14,139 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-BUDGET_S = 460
-NEEDED = ("kornia", "numba", "psutil", "pytest", "safetensors", "simplejpeg", "torchvision", "triton", "xxhash")
+BUDGET_S = 570
+GRACE_S = 5  # for a step that is out of time to print what it has
+LEAST_S = 5
+REHEARSING = "CUDA_STAND_IN" in os.environ
+
+Result = dict[str, Any]
 
 
-def steps(data: list[str]) -> dict[str, tuple[int, list[str]]]:
-    """Each step's time limit in seconds, and its arguments to Python. The most telling come first."""
-    tests = ["-m", "pytest", "-q", "-m", "gpu", "--tb=short", "--continue-on-collection-errors"]
-    bench = ["-m", "cgfast", "bench", "--json", "--device", "cuda", *data]
+class Step(NamedTuple):
+    share: int
+    """Of the time; about its seconds on a large GPU. What it leaves goes to the later steps."""
+    arguments: list[str]
+    """For Python."""
+
+
+def steps(pack: Path) -> dict[str, Step]:
+    tests = ["-m", "pytest", "-q", "-m", "gpu", "--full", "--tb=short", "-p", "no:cacheprovider"]
+    tests += ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
+    common = ["--device", "cuda", "--rounds", "1", *(["--batch-size", "4"] if REHEARSING else [])]
+    bench = ["-m", "cgfast", "bench", "--json", *common]
+    bench += ["--size", "32", "--model", "timm:test_resnet"] if REHEARSING else []
+    large_batch = [] if REHEARSING else ["--batch-size", "1024"]
+    photos, converted, both = [], [], []
+    if pack.is_dir():
+        photos, converted = (["--data", str(pack / name)] for name in ("data/photos", "photos.beton"))
+        both = [*photos, "--converted", converted[1]]
     return {
-        "kernel tests": (
-            70,
-            [*tests, "tests/manipulations/test_backends.py", "tests/manipulations/test_distortions.py"],
-        ),
-        "manipulations": (50, [*bench, "manipulations", "--batch-size", "1024", "--rounds", "1", "--seconds", "0.2"]),
-        "loader tests": (40, [*tests, "tests/loading/test_loader.py"]),
-        "train": (150, [*bench, "train", "--rounds", "1"]),
-        "trainer tests": (150, [*tests, "tests/train", "tests/evaluation/test_detector.py"]),
-        "train against baselines": (150, ["-m", "benchmarks.train", "--device", "cuda", "--rounds", "1", *data]),
-        "loader": (60, [*bench, "loader", "--rounds", "1"]),
+        "kernel tests": Step(60, [*tests, "tests/manipulations", "tests/train/test_methods.py"]),
+        "manipulations": Step(45, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.2"]),
+        "training, eager": Step(45, [*bench, "train", *converted, "--compile", "off"]),
+        "other tests": Step(110, [*tests, "--ignore=tests/manipulations", "--ignore=tests/train/test_methods.py"]),
+        "training, compiled": Step(120, [*bench, "train", *converted, "--compile", "on"]),
+        "training, graphs": Step(70, [*bench, "train", *converted, "--compile", "graphs"]),
+        "loader": Step(30, [*bench, "loader", *both]),
+        "training against a plain script": Step(90, ["-m", "benchmarks.train", *common, *both]),
     }
 
 
-def run_step(arguments: list[str], limit_s: float) -> dict[str, Any]:
+def run_step(arguments: list[str], limit_s: float, environment: dict[str, str]) -> Result:
     started = time.monotonic()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = subprocess.Popen([sys.executable, *arguments], cwd=ROOT, text=True, start_new_session=True, **pipes)
+    process = subprocess.Popen(
+        [sys.executable, *arguments], cwd=ROOT, env=environment, text=True, start_new_session=True, **pipes
+    )
     try:
         out, err = process.communicate(timeout=limit_s)
         status = "failed" if process.returncode else "passed"
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGINT)  # so that pytest prints the failures that it has
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=5)
+            process.communicate(timeout=GRACE_S)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         (out, err), status = process.communicate(), "timed out"
-    result: dict[str, Any] = {"status": status, "seconds": round(time.monotonic() - started, 1)}
-    with contextlib.suppress(ValueError):
-        return result | {"results": json.loads(out)}
-    if status == "passed" and " passed" not in out:
-        result["status"] = "skipped"
-    return result | {"output": (out + err)[-6000:]}
+    if status == "passed" and "going on with" in err:  # it would pass for the speed of what did not run
+        status = "fell back"
+    result: Result = {"status": status, "seconds": round(time.monotonic() - started, 1)}
+    if status == "passed":
+        with contextlib.suppress(ValueError):
+            return result | {"results": json.loads(out)}
+        if "pytest" in arguments and " passed" not in out:
+            result["status"] = "skipped"
+    return result | {"output": (err + out)[-6000:]}
+
+
+def as_markdown(results: dict[str, Result]) -> str:
+    lines = ["**A rehearsal under the stand-in driver: no rate here means anything.**", ""] if REHEARSING else []
+    lines += ["| Step | Outcome | Seconds |", "|---|---|---|"]
+    lines += [f"| {name} | {result['status']} | {result.get('seconds', '')} |" for name, result in results.items()]
+    for name, result in results.items():
+        measured = result.get("results")
+        if not measured:
+            continue
+        machine = measured["machine"]
+        versions = ", ".join(map(" ".join, machine["versions"].items()))
+        lines += ["", f"## {name.capitalize()}", "", f"{machine.get('gpu')}, {machine['cores']} cores; {versions}."]
+        lines += ["", "| Case | Contender | Images a second |", "|---|---|---|"]
+        for case in measured["cases"]:
+            rates = case["images_per_second"]
+            lines += [f"| {case['case']} | {who} | {rate['median']:,.0f} |" for who, rate in rates.items()]
+        lines += ["", *measured.get("conclusions", ())]
+    return "\n".join(lines) + "\n"
+
+
+def run_all(chosen: dict[str, Step], deadline: float, environment: dict[str, str], out: Path) -> dict[str, Result]:
+    results = {}
+    shares_left = sum(step.share for step in chosen.values())
+    for name, step in chosen.items():
+        left_s = deadline - time.monotonic() - GRACE_S
+        # A step may take half as much again as its share, because those after it tell less.
+        limit_s = left_s * min(1, 1.5 * step.share / shares_left)
+        shares_left -= step.share
+        result = run_step(step.arguments, limit_s, environment) if left_s > LEAST_S else {"status": "no time"}
+        results[name] = result
+        print(f"{name}: {result['status']}", flush=True)
+        if result["status"] != "passed":
+            print(result.get("output", "")[-1200:], flush=True)
+        (out / "gpu-check.json").write_text(json.dumps(results, indent=2) + "\n")
+        (out / "gpu-check.md").write_text(as_markdown(results))
+    return results
+
+
+def environment_with(pack: Path, site: str) -> dict[str, str]:
+    """The pack's wheels are installed in `site`, and tests find its images."""
+    if not pack.is_dir():
+        print(f"{pack} is missing: going by what is installed, with generated images", flush=True)
+        return dict(os.environ)
+    options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--disable-pip-version-check", "--target", site]
+    if subprocess.call([sys.executable, "-m", "pip", "install", *options, *pack.glob("wheels/*.whl")]):
+        print("the packed wheels do not fit this Python: going by what is installed", flush=True)
+    path = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path, "CGFAST_SHARED": str(pack)}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
-    parser.add_argument("--data", type=Path, help="real photos; default: generated images")
-    parser.add_argument("--only", nargs="+", choices=list(steps([])), help="run just these steps")
+    parser.add_argument("--out", type=Path, default=Path(), help="a folder for the results")
+    parser.add_argument("--pack", type=Path, default=ROOT / "gpu-pack")
+    parser.add_argument("--only", nargs="+", choices=list(steps(ROOT)), help="give all the time to these steps")
+    parser.add_argument("--seconds", type=float, default=BUDGET_S, help="for everything")
     args = parser.parse_args()
-    deadline, results = time.monotonic() + BUDGET_S, {}
-    if missing := [name for name in NEEDED if not find_spec(name)]:
-        results["packages"] = {"status": "missing", "names": missing}
-        print(f"missing: {', '.join(missing)}; the steps that need them will fail or leave things out", flush=True)
-    for name, (limit_s, arguments) in steps(["--data", str(args.data.resolve())] if args.data else []).items():
-        if name in (args.only or [name]):
-            left_s = deadline - time.monotonic()
-            results[name] = (
-                run_step(arguments, left_s if args.only else min(limit_s, left_s))
-                if left_s > 5
-                else {"status": "no time"}
-            )
-            print(f"{name}: {results[name]['status']}", flush=True)
-            args.out.write_text(json.dumps(results, indent=2) + "\n")
+    deadline, pack = time.monotonic() + args.seconds, args.pack.resolve()
+    chosen = {name: step for name, step in steps(pack).items() if name in (args.only or [name])}
+    args.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as site:
+        results = run_all(chosen, deadline, environment_with(pack, site), args.out)
     return int(any(result["status"] != "passed" for result in results.values()))
 
 

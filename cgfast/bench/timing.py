@@ -31,6 +31,9 @@ class Settings:
     rounds: int = 3
     seconds: float = 0.5
     peers: bool = True
+    compile: str = "auto"
+    converted: Path | None = None
+    """`data`, converted on a machine that has jpegtran."""
 
     def __post_init__(self) -> None:
         for name in ("size", "batch_size", "threads", "rounds"):

@@ -54,7 +54,6 @@ def _disk(data: Dataset) -> Turn:
 def pretext_stepper(settings: Settings, batch_size: int, **options: Any) -> Stepper:
     config = Config(model=settings.model, size=settings.size, batch_size=batch_size, **options)
     task, ranks = PretextTask(), Ranks(resolve_device(settings.device))
-    torch.backends.cudnn.benchmark = True
     objective = Pretext(Network(settings.model, len(task.classes)), task)
     return Stepper(objective, choose_recipe(config, batch_size, 1), config, ranks, steps=10**9)
 
@@ -73,7 +72,8 @@ def _measure(settings: Settings, path: Path) -> dict[str, Any]:
     batch_size = settings.batch_size or (32 if device.type == "cpu" else 256)
     wait = waiter(device)
     torch.set_num_threads(settings.cores)
-    stream, stepper = our_stream(path, settings, batch_size, cache=False), pretext_stepper(settings, batch_size)
+    stream = our_stream(path, settings, batch_size, cache=False)
+    stepper = pretext_stepper(settings, batch_size, compile=settings.compile)
     with closing(stream()) as batches:
         images = next(batches)
     seeds = torch.arange(batch_size, device=device)

@@ -23,11 +23,13 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("suite", choices=("convert", "loader", "manipulations", "train"))
     add("--data", type=Path, help="your own images; default: generated ones")
+    add("--converted", type=Path, metavar="FILE", help="for loader: --data as converted elsewhere, with jpegtran")
     add("--device", default="auto", help="cpu, cuda or cuda:N")
     add("--size", metavar="N", type=int, default=224, help="side of a crop")
     add("--batch-size", metavar="N", type=int, help="default: 256, or 32 for train on the CPU")
     add("--threads", metavar="N", type=int, help="for cgfast and every peer; default: one a core")
     add("--model", default="resnet50", help="for train")
+    add("--compile", default="auto", choices=("auto", "on", "off", "graphs"), help="for train; auto: on for CUDA")
     add("--rounds", metavar="N", type=int, default=3, help="the contenders take turns this many times")
     add("--seconds", metavar="S", type=float, default=0.5, help="the least length of a turn")
     switch(parser, "--no-peers", "time cgfast alone")
@@ -59,7 +61,7 @@ def bench(args: Args) -> None:
 
     from cgfast.bench.timing import Settings, as_text
 
-    names = ("data", "device", "size", "batch_size", "threads", "model", "rounds", "seconds")
+    names = ("data", "converted", "device", "size", "batch_size", "threads", "model", "compile", "rounds", "seconds")
     settings = Settings(peers=not args.no_peers, **{name: getattr(args, name) for name in names})
     with redirect_stdout(stderr):  # some peers print
         results = import_module(f"cgfast.bench.{args.suite}").run(settings)
