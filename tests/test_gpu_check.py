@@ -46,5 +46,5 @@ def test_the_pack_fits_with_the_checkout_and_has_tiled_photos(shared, jpegtran, 
     assert 55 * 2**20 < checkout_bytes() + size_bytes(pack.rglob("*")) < 64 * 2**20
     assert sorted(wheel.name.split("-")[0] for wheel in pack.glob("wheels/*")) == ["kornia", "kornia_rs", "simplejpeg"]
     photos = open_dataset(pack / "photos.beton")
-    assert len(photos) >= 200 and photos.samples["tiled"].mean() > 0.9
+    assert photos.catalog.conversion["tiled"] == len(photos) > 150
     assert len(open_dataset(pack / "data/many-sources/manifest.csv").classes) == 2

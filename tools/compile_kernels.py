@@ -36,7 +36,7 @@ def launch_everything() -> None:
     for planning in (planner.labels_and_program, partial(views.program, most_radius=MAX_RADIUS)):
         PlanningKernel(planning, [seeds])(seeds)
     resident.cut[1, 1](pixels, seeds, pixels, 224, resident.PIXELS_PER_BLOCK)
-    normalise_groups(torch.zeros(8, 64, dtype=torch.float16), torch.ones(64), torch.ones(64), 1e-5, groups=2)
+    normalise_groups(torch.zeros(8, 64, dtype=torch.float16), 2, *torch.ones(4, 64), 0.1, 1e-5)
 
 
 def sources() -> Iterator[tuple[ASTSource, dict[str, Any]]]:

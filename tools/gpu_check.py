@@ -38,7 +38,13 @@ class Step(NamedTuple):
 
 def steps(pack: Path) -> dict[str, Step]:
     tests = ["-m", "pytest", "-q", "-m", "gpu", "--full", "--tb=short", "-p", "no:cacheprovider"]
-    tests += ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
+    tests += (
+        ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") or any(pack.glob("wheels/pytest_xdist*")) else []
+    )
+    # Only files with GPU tests are collected, as others import packages that this machine may lack.
+    kernel_tests = [ROOT / "tests/manipulations", ROOT / "tests/train/test_methods.py"]
+    marked = [path for path in sorted(ROOT.glob("tests/*/test_*.py")) if "mark.gpu" in path.read_text("utf-8")]
+    other_tests = [path for path in marked if not any(map(path.is_relative_to, kernel_tests))]
     common = ["--device", "cuda", "--rounds", "1", *(["--batch-size", "4"] if REHEARSING else [])]
     bench = ["-m", "cgfast", "bench", "--json", *common]
     bench += ["--size", "32", "--model", "timm:test_resnet"] if REHEARSING else []
@@ -48,10 +54,10 @@ def steps(pack: Path) -> dict[str, Step]:
         photos, converted = (["--data", str(pack / name)] for name in ("data/photos", "photos.beton"))
         both = [*photos, "--converted", converted[1]]
     return {
-        "kernel tests": Step(60, [*tests, "tests/manipulations", "tests/train/test_methods.py"]),
+        "kernel tests": Step(60, [*tests, *map(str, kernel_tests)]),
         "manipulations": Step(45, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.2"]),
         "training, eager": Step(45, [*bench, "train", *converted, "--compile", "off"]),
-        "other tests": Step(110, [*tests, "--ignore=tests/manipulations", "--ignore=tests/train/test_methods.py"]),
+        "other tests": Step(110, [*tests, *map(str, other_tests)]),
         "training, compiled": Step(120, [*bench, "train", *converted, "--compile", "on"]),
         "training, graphs": Step(70, [*bench, "train", *converted, "--compile", "graphs"]),
         "loader": Step(30, [*bench, "loader", *both]),

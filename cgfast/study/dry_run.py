@@ -13,6 +13,8 @@ from cgfast.train.ranks import Ranks
 from cgfast.train.rehearsal import Pace
 from cgfast.train.run import Run
 
+LEFT_OUT = "Fitting probes and baselines is not counted, and a cell that has begun counts whole."
+
 
 def _downstream(job: Job, ranks: Ranks) -> list[Work]:
     """Counted from their first step. Random weights stand in for pretrained ones, which may not exist yet."""
@@ -56,4 +58,4 @@ def project_hours(jobs: Mapping[int, tuple[Cell, Job]], ranks: Ranks) -> str:
         total_s += seconds
         rows.append((number, cell, f"{steps:,}", f"{most_bytes / 1e9:,.2f}", f"{seconds / 3600:,.2f}"))
     header = "cell", "", "steps", "GPU GB, estimated", "hours, projected"
-    return f"{table(header, rows)}\n\nTime left: {duration(total_s)}, projected, without fitting probes and baselines"
+    return f"{table(header, rows)}\n\nTime left: {duration(total_s)}, projected. {LEFT_OUT}"

@@ -5,7 +5,7 @@ Both cost time first, so by default they are kept for runs that are long enough 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -21,17 +21,25 @@ PIXELS_TO_SEARCH = 50_000 * 224**2
 _LIMITS = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000, "fail_on_recompile_limit_hit": True}
 
 
+class Preparation(NamedTuple):
+    compile: str
+    """One of "off", "on" and "graphs"."""
+    searches: bool
+
+
 def check_compile(config: Config, device: torch.device) -> None:
     if config.compile == "graphs" and (config.accumulate > 1 or device.type != "cuda"):
         raise CgfastError("--compile graphs needs CUDA and does not go with --accumulate; use --compile on")
 
 
-def compile_mode(config: Config, ranks: Ranks, pixels: int) -> str:
-    """What --compile comes to, "off", "on" or "graphs", for a run with this many pixels a rank ahead of it."""
-    if config.compile != "auto":
-        return config.compile
-    breaks_graphs = config.sync_bn and ranks.count > 1  # at each such layer
-    return "on" if ranks.device.type == "cuda" and pixels >= PIXELS_TO_COMPILE and not breaks_graphs else "off"
+def choose_preparation(config: Config, ranks: Ranks, pixels: int) -> Preparation:
+    """For a run that has yet to train on this many pixels over all its ranks."""
+    own_pixels, mode = pixels // ranks.count, config.compile
+    if mode == "auto":
+        breaks_graphs = config.sync_bn and ranks.count > 1  # at each such layer
+        pays = ranks.device.type == "cuda" and own_pixels >= PIXELS_TO_COMPILE and not breaks_graphs
+        mode = "on" if pays else "off"
+    return Preparation(mode, own_pixels >= PIXELS_TO_SEARCH)
 
 
 class Compiled:

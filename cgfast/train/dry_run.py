@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cgfast.models.precision import DTYPES
-from cgfast.train.compiling import compile_mode
+from cgfast.train.compiling import Preparation, choose_preparation
 from cgfast.train.loop import epochs_a_validation
 from cgfast.train.rehearsal import Pace, Rehearsal
 from cgfast.train.run import Run
@@ -26,6 +26,13 @@ class Work:
     @property
     def steps(self) -> int:
         return max(0, self.run.stop - self.first_step)
+
+    @property
+    def preparation(self) -> Preparation:
+        run = self.run
+        if run.probes:
+            return Preparation("off", searches=False)
+        return choose_preparation(run.config, run.ranks, run.recipe.pixels(self.steps))
 
     @property
     def scored(self) -> list[Part]:
@@ -47,7 +54,7 @@ class Work:
 @dataclass(frozen=True)
 class Outline:
     settings: dict[str, object]
-    """Of the first run that is left, with nothing "auto" among those that choose how it computes."""
+    """Of the run that is rehearsed, with nothing "auto" among those that choose how it computes."""
     runs: int
     ranks: int
     batch_size: int
@@ -65,7 +72,8 @@ class DryRun:
 
     def __init__(self, works: Sequence[Work]) -> None:
         self._works, self._left = works, [work for work in works if work.steps]
-        self.first = (self._left or works)[0]
+        self.first = min(self._left or works, key=lambda work: work.first_step)
+        """The one that is rehearsed. It has every part of the schedule ahead of it that any other has."""
 
     @cached_property
     def _rehearsal(self) -> Rehearsal:
@@ -74,25 +82,17 @@ class DryRun:
     @property
     def kind(self) -> object:
         """Equal for dry runs that go at the same pace."""
-        run, scores = self.first.run, bool(self.first.scored)
-        recipe = replace(run.recipe, epochs=0, learning_rate=0.0, weight_decay=0.0)
-        config = replace(run.config, seed=0, fraction=1.0, epochs=None, learning_rate=None, init=None)
-        return (
-            recipe,
-            repr(config),
-            run.train.data.fingerprint(),
-            run.start.weights is None,
-            bool(run.validation),
-            scores,
-        )
+        work, run = self.first, self.first.run
+        settings = replace(run.config, seed=0, fraction=1.0, epochs=None, learning_rate=None, init=None)
+        parts = bool(run.validation), bool(work.scored), work.first_step
+        return repr(settings), work.preparation, run.train.data.fingerprint(), run.start.weights is None, parts
 
     def outline(self) -> Outline:
         run = self.first.run
-        pixels = run.recipe.pixels(self.first.steps) // run.ranks.count
         resolved = {
             "device": str(run.ranks.device),
             "precision": next(name for name, dtype in DTYPES.items() if dtype == run.dtype),
-            "compile": "off" if run.probes else compile_mode(run.config, run.ranks, pixels),
+            "compile": self.first.preparation.compile,
         }
         return Outline(
             settings=run.config.settings() | resolved,

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from cgfast.errors import CgfastError, is_out_of_memory
 from cgfast.files import check_writable
 from cgfast.runs.config import Config
@@ -22,7 +24,7 @@ def train(config: Config) -> dict[str, Any] | None:
     folder = _folder(config)
     with join(config.device) as ranks, ranks.holding(folder.locked()):
         job = _job(config, folder, ranks)
-        with _explaining_memory(config, ranks):
+        with _explaining_failures(config, ranks):
             results = job.execute()
     return results if ranks.leads else None
 
@@ -39,7 +41,7 @@ def dry_run(config: Config) -> Iterator[tuple[DryRun, Ranks]]:
         else:
             tests = [test for _, test in job.folds.values()]
             works = list(map(Work, job.runs, ranks.from_leader(job.saved_steps), tests))
-        with _explaining_memory(config, ranks):
+        with _explaining_failures(config, ranks):
             yield DryRun(works), ranks
 
 
@@ -60,7 +62,7 @@ def _job(config: Config, folder: RunFolder, ranks: Ranks) -> Run | CrossValidati
 
 
 @contextmanager
-def _explaining_memory(config: Config, ranks: Ranks) -> Iterator[None]:
+def _explaining_failures(config: Config, ranks: Ranks) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -68,5 +70,10 @@ def _explaining_memory(config: Config, ranks: Ranks) -> Iterator[None]:
             raise CgfastError(
                 f"out of memory on {ranks.device}; --accumulate {2 * config.accumulate} halves what a step needs "
                 "and keeps the batch, and the same --out carries on"
+            ) from error
+        if isinstance(error, torch._dynamo.exc.TorchDynamoException):  # of a backward pass, compiled as it first runs
+            reason = str(error).strip().splitlines()[0]
+            raise CgfastError(
+                f"compiling failed ({reason}); add --compile off, and the same --out carries on"
             ) from error
         raise

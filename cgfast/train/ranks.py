@@ -34,6 +34,10 @@ class Ranks:
         if self.leads:
             note(message)
 
+    def say_for_itself(self, message: str) -> None:
+        """For what may happen on any one rank."""
+        note(message if self.count == 1 else f"rank {self.rank}: {message}")
+
     def total(self, values: torch.Tensor) -> torch.Tensor:
         """The sum over ranks, on the CPU."""
         values = values.to("cpu", copy=True)

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from cgfast.loading.loader import Batch
 from cgfast.models.precision import autocast, choose_dtype
 from cgfast.runs.config import Config
-from cgfast.train.compiling import PIXELS_TO_SEARCH, Compiled, compile_mode, searching_cudnn
+from cgfast.train.compiling import Compiled, choose_preparation, searching_cudnn
 from cgfast.train.objectives import Objective
 from cgfast.train.optimizers import make_optimizers
 from cgfast.train.ranks import Ranks, average_in_rank_order
@@ -54,10 +54,11 @@ class Stepper:
 
     def prepare(self, first_step: int) -> None:
         """Compile and search if enough of the run is left for that. The first step does this by itself."""
-        pixels = self.recipe.pixels(self.stop - first_step) // self.ranks.count
-        if (mode := compile_mode(self._config, self.ranks, pixels)) != "off":
-            self._model = Compiled(self._distributed or self.objective, mode == "graphs", self.ranks.say)
-        self._prepared, self._searches = True, pixels >= PIXELS_TO_SEARCH
+        pixels = self.recipe.pixels(self.stop - first_step)
+        mode, self._searches = choose_preparation(self._config, self.ranks, pixels)
+        if mode != "off":
+            self._model = Compiled(self._distributed or self.objective, mode == "graphs", self.ranks.say_for_itself)
+        self._prepared = True
 
     def _step(self, batch: Batch, step: int) -> None:
         active = self._begin(step)

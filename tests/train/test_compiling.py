@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from cgfast.runs.config import Config
-from cgfast.train import step
-from cgfast.train.compiling import Compiled, compile_mode
+from cgfast.train import compiling
+from cgfast.train.compiling import Compiled, choose_preparation
 from cgfast.train.objectives import Objective
 from cgfast.train.ranks import Ranks
 from tests.helpers import SMALL
@@ -52,7 +52,7 @@ def test_a_fault_of_the_model_is_not_blamed_on_compiling(without_code_generation
     ],
 )
 def test_auto_compiles_only_long_runs_on_cuda(settings, device, crops, mode):
-    assert compile_mode(Config(**settings), Ranks(torch.device(device), count=2), crops * 224**2) == mode
+    assert choose_preparation(Config(**settings), Ranks(torch.device(device), count=2), crops * 224**2).compile == mode
 
 
 def test_only_the_steps_of_a_run_with_enough_left_make_cudnn_search(cli, toy, tmp_path, monkeypatch):
@@ -63,7 +63,7 @@ def test_only_the_steps_of_a_run_with_enough_left_make_cudnn_search(cli, toy, tm
         return forward(self, *inputs)
 
     monkeypatch.setattr(Objective, "forward", watched)
-    monkeypatch.setattr(step, "PIXELS_TO_SEARCH", 2 * 8 * 32**2)
+    monkeypatch.setattr(compiling, "PIXELS_TO_SEARCH", 2 * 8 * 32**2)
     for stop, searches in ((2, True), (3, False)):
         seen.clear()
         cli(
@@ -80,3 +80,14 @@ def test_only_the_steps_of_a_run_with_enough_left_make_cudnn_search(cli, toy, tm
             stop,
         )
         assert seen == {(True, searches), (False, False)} and not torch.backends.cudnn.benchmark
+
+
+def test_a_backward_pass_that_does_not_compile_names_the_flag(cli, toy, tmp_path, monkeypatch):
+    """It is compiled when it first runs, too late to go on without."""
+
+    def refuse(*_):
+        raise torch._dynamo.exc.TorchDynamoException("no kernel image")
+
+    monkeypatch.setattr(torch.Tensor, "backward", refuse)
+    places = "--data", toy / "train.beton", "--out", tmp_path
+    cli("train", "pretext", *places, *SMALL, fails="(no kernel image); add --compile off")

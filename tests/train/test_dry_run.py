@@ -7,6 +7,7 @@ from cgfast.runs.config import Config, flag
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
 from cgfast.train import launch, rehearsal
+from cgfast.train.dry_run import DryRun, Work
 from cgfast.train.rehearsal import Pace
 from tests.helpers import SMALL, finish, torchrun, write
 
@@ -87,6 +88,15 @@ def test_hours_on_worked_values(toy, tmp_path):
     with launch.dry_run(config) as (dry_run, _):
         seconds = dry_run.seconds(Pace([(0, 0.25, 1.0), (0.25, 1, 3.0)], 7.0, 0.1, 0.0, 0.5))
     assert seconds == pytest.approx(7 + 2 * (20 * 1 + 60 * 3 + 20 * 40 * 0.1 + 56 * 0.5))
+
+
+def test_a_fold_near_its_end_hides_no_part_of_the_others_schedules(toy, tmp_path):
+    settings = {"init": "scratch", "model": "resnet18", "size": 32, "start_size": 24, "batch_size": 8, "device": "cpu"}
+    config = Config("finetune", [str(toy / "train.beton")], str(tmp_path), epochs=10, folds=2, **settings)
+    with launch.dry_run(config) as (dry_run, _):
+        resumed = DryRun([Work(dry_run.first.run, 18), Work(dry_run.first.run, 0)])
+        phases = [(start, end, 1.0) for start, end, _ in resumed.pace().phases]
+    assert resumed.seconds(Pace(phases, 0, 0, 0, 0)) == pytest.approx(2 + 20)
 
 
 def test_a_study_counts_shared_pretraining_once(cli, toy, tmp_path):

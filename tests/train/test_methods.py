@@ -1,3 +1,4 @@
+import copy
 import math
 from itertools import product
 
@@ -72,11 +73,15 @@ def test_mocos_keys_are_those_of_a_pass_for_each_shuffled_group(model, device):
     batch = batch_of(torch.randint(0, 256, (26, 3, 64, 64), dtype=torch.uint8))
     views = moco.distortion(batch.images, batch.seeds, torch.float32)[1::2]
     expected = torch.empty(13, 128)
-    for rows in derive(batch.seeds[1::2], Stream.ORDER).argsort().tensor_split(3):
-        expected[rows] = nn.functional.normalize(moco.projector(network.features(views[rows])))
+    groups = derive(batch.seeds[1::2], Stream.ORDER).argsort().tensor_split(3)
+    copies = [copy.deepcopy(network) for _ in groups]
+    for rows, own in zip(groups, copies, strict=True):
+        expected[rows] = nn.functional.normalize(moco.projector(own.features(views[rows])))
     keys = moco.to(device).samples(Batch(*(part.to(device) for part in batch)), torch.float32)[1]
     # On CUDA, some pixels of the views are a level off, and convolutions keep ten bits.
-    assert (keys.cpu() - expected).abs().max() < (1e-5 if device == "cpu" else 1e-2)
+    assert (keys.cpu() - expected).abs().max() < (tolerance := 1e-5 if device == "cpu" else 1e-2)
+    variances = [each.backbone.bn1.running_var.cpu() for each in (moco.teacher[0], copies[0])]
+    assert torch.allclose(*variances, atol=tolerance / 10)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -92,11 +97,14 @@ def test_the_grouped_batch_norm_kernels_match_torchs(device, shape, groups, affi
     generator = torch.Generator().manual_seed(0)
     values = 1000 + torch.randn(shape, generator=generator)  # a large mean must not cost the variance its digits
     weight, bias = torch.randn(2, shape[1], generator=generator).to(device) if affine else (None, None)
-    found = normalise_groups(values.to(device), weight, bias, 1e-5, groups)
+    running = torch.ones(2, shape[1], device=device)
+    found = normalise_groups(values.to(device), groups, *running, weight, bias, 0.25, 1e-5)
     scaling = [each.double().cpu() for each in (weight, bias) if affine]
     parts = values.double().tensor_split(groups)
     expected = torch.cat([nn.functional.batch_norm(part, None, None, *scaling, training=True) for part in parts])
     assert (found.cpu() - expected).abs().max() < 1e-3
+    first = parts[0].transpose(0, 1).flatten(1)
+    assert torch.allclose(running.cpu().double(), 0.75 + 0.25 * torch.stack([first.mean(1), first.var(1)]), rtol=1e-4)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

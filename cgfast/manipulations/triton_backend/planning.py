@@ -27,14 +27,14 @@ class _TracedArrays:
         self.code = Code()
         self.pools: dict[str, list[Any]] = {"int64": [0], "float32": [0]}  # an empty tensor has no address
         self.asserts = False
-        self._offsets: dict[int, np.ndarray] = {}
+        self._offsets: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def _load(self, array: np.ndarray, rows: Symbols | None) -> Symbols:
         pool = "float32" if array.dtype.kind == "f" else "int64"
-        if id(array) not in self._offsets:
-            self._offsets[id(array)] = len(self.pools[pool]) + np.arange(array.size).reshape(array.shape)
+        if id(array) not in self._offsets:  # the array is kept, so that no other gets its id
+            self._offsets[id(array)] = array, len(self.pools[pool]) + np.arange(array.size).reshape(array.shape)
             self.pools[pool] += array.ravel().tolist()
-        offsets = self._offsets[id(array)]
+        _, offsets = self._offsets[id(array)]
         if rows is None:
             values = self.code.each(f"tl.load({pool}s + {{}})", pool, offsets)
         else:

@@ -115,15 +115,12 @@ class MoCo(_TwoViews):
     def __init__(self, network: Network, images: int, width: int = 2048) -> None:
         super().__init__(network, _projector([network.width, width, EMBEDDING], batch_norm=False))
         self.teacher = copy.deepcopy(nn.ModuleList([network, self.projector])).requires_grad_(False)
-        for layer in self.teacher.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.track_running_stats = False  # keys always come from their own batch's statistics
         self.queue = nn.Buffer(functional.normalize(torch.randn(min(QUEUE, images), EMBEDDING)))
         self.negatives = nn.Buffer(self.queue.clone(), persistent=False)
 
-    def _keys(self, views: torch.Tensor, dtype: torch.dtype, groups: int) -> torch.Tensor:
+    def _keys(self, views: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         network, projector = self.teacher
-        with autocast(views.device, dtype), BatchNormByGroups(groups):
+        with autocast(views.device, dtype):
             return functional.normalize(projector(network.features(views)).float())  # type: ignore[operator]
 
     @torch.no_grad()
@@ -136,8 +133,9 @@ class MoCo(_TwoViews):
         rank, ranks = rank_and_count()
         order = rng.derive(gather(batch.seeds[1::2]), rng.Stream.ORDER).argsort()
         own = gather(views)[order.chunk(ranks)[rank]].contiguous(memory_format=torch.channels_last)
-        groups = max(1, min(KEY_GROUPS // ranks, len(own) // 4))
-        keys = gather(self._keys(own, dtype, groups))[order.argsort()]
+        with BatchNormByGroups(max(1, min(KEY_GROUPS // ranks, len(own) // 4))):
+            own_keys = self._keys(own, dtype)
+        keys = gather(own_keys)[order.argsort()]
 
         self.negatives.copy_(self.queue)
         self.queue.copy_(torch.cat([keys, self.negatives])[: len(self.queue)])
@@ -145,7 +143,7 @@ class MoCo(_TwoViews):
 
     def validation_samples(self, batch: Batch, dtype: torch.dtype) -> Iterator[Samples]:
         queries, views = super().samples(batch, dtype)[0].unbind(1)
-        yield queries, self._keys(views, dtype, groups=1)
+        yield queries, self._keys(views, dtype)
 
     def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> Scored:
         queries = self.projector(self.network.features(inputs)).float()

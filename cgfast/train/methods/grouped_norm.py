@@ -13,7 +13,8 @@ from cgfast.kernel_launch import triton_works
 class BatchNormByGroups(TorchFunctionMode):
     """Inside this context, every BatchNorm normalises each of `tensor_split(groups)` by that part's own statistics.
 
-    It stands in for the function and not the layers, of which timm has many kinds. No gradient passes through it.
+    Running statistics follow the first group, as they would follow the first of several GPUs. This stands in for the
+    function and not the layers, of which timm has many kinds. No gradient passes through it.
     """
 
     def __init__(self, groups: int) -> None:
@@ -25,18 +26,15 @@ class BatchNormByGroups(TorchFunctionMode):
     ) -> Any:
         return (self._batch_norm if function is functional.batch_norm else function)(*args, **kwargs or {})
 
-    def _batch_norm(
-        self,
-        values: torch.Tensor,
-        *_: torch.Tensor | None,
-        weight: torch.Tensor | None,
-        bias: torch.Tensor | None,
-        eps: float,
-        **__: Any,
-    ) -> torch.Tensor:
+    def _batch_norm(self, values: torch.Tensor, *running: Any, **options: Any) -> torch.Tensor:
+        """torch passes on the running mean and variance by position, and all the rest by name."""
+        if not options["training"]:
+            return functional.batch_norm(values, *running, **options)
         if values.is_cuda and triton_works():
             from cgfast.train.methods.grouped_norm_triton import normalise_groups
 
-            return normalise_groups(values, weight, bias, eps, self._groups)
-        parts = values.tensor_split(self._groups)
-        return torch.cat([torch.batch_norm(part, weight, bias, None, None, True, 0.0, eps, False) for part in parts])
+            del options["training"]
+            return normalise_groups(values, self._groups, *running, **options)
+        first, *others = values.tensor_split(self._groups)
+        parts = [functional.batch_norm(part, None, None, **options) for part in others]
+        return torch.cat([functional.batch_norm(first, *running, **options), *parts])

@@ -54,13 +54,23 @@ def moments(
     tl.store(own + channels, tl.sum(squares, 0), real)
 
 
+@triton.jit
+def _follow(running: tl.tensor, value: tl.tensor, momentum: tl.tensor, writes: tl.tensor) -> None:
+    before = tl.load(running, writes, 0)
+    tl.debug_barrier()  # several threads may hold one channel, and none must read what another has written
+    tl.store(running, before + momentum * (value - before), writes)
+
+
 @triton.jit(do_not_specialize=["images", "places"])
 def standardise(
     values: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
+    running_mean: tl.tensor,
+    running_var: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    momentum: tl.float32,
     eps: tl.float32,
     images: tl.int32,
     places: tl.int32,
@@ -82,8 +92,12 @@ def standardise(
 
     offset = total / count
     mean = tl.load(values + first * channels + channel, real, 0).to(tl.float32) + offset
-    scale = tl.rsqrt(tl.maximum(squares / count - offset * offset, 0.0) + eps)
-    shift = tl.zeros((tile_channels,), tl.float32)
+    variance = tl.maximum(squares / count - offset * offset, 0.0)
+    if running_mean is not None:
+        writes = channel < tl.where(first + start == 0, channels, 0)  # in the first slice of the first group
+        _follow(running_mean + channel, mean, momentum, writes)
+        _follow(running_var + channel, variance * count / tl.maximum(count - 1, 1), momentum, writes)
+    scale, shift = tl.rsqrt(variance + eps), tl.zeros((tile_channels,), tl.float32)
     if weight is not None:
         scale *= tl.load(weight + channel, real, 0)
     if bias is not None:
@@ -97,9 +111,17 @@ def standardise(
 
 
 def normalise_groups(
-    values: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float, groups: int
+    values: torch.Tensor,
+    groups: int,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    momentum: float,
+    eps: float,
 ) -> torch.Tensor:
     """`values` are N x C x anything. The result is channels last."""
+    layer = running_mean, running_var, weight, bias, momentum, eps
     matrix = values.movedim(1, -1).contiguous()
     images, channels, places = len(values), values.shape[1], values.shape[2:].numel()
     blocks = -(-channels // TILE_CHANNELS)
@@ -108,5 +130,5 @@ def normalise_groups(
     sizes = images, places, channels, TILE_ROWS, TILE_CHANNELS
     with on_device_of(values):
         moments[blocks, slices, groups](matrix, sums, *sizes, num_warps=WARPS)
-        standardise[blocks, slices, groups](matrix, sums, out, weight, bias, eps, *sizes, num_warps=WARPS)
+        standardise[blocks, slices, groups](matrix, sums, out, *layer, *sizes, num_warps=WARPS)
     return out.movedim(-1, 1)
