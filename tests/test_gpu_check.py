@@ -22,8 +22,9 @@ def test_it_goes_on_past_a_failure_and_a_hang_and_saves_as_it_goes(tmp_path, mon
         "uncompiled": Step(100, ["-c", "import sys; print('{}'); print('going on without it', file=sys.stderr)"]),
         "works": Step(100, ["-c", f"open({str(tmp_path / 'gpu-check.md')!r}); print({json.dumps(MEASURED)!r})"]),
     }
-    monkeypatch.setattr(gpu_check, "steps", lambda _: steps)
-    monkeypatch.setattr(sys, "argv", ["gpu_check", f"--out={tmp_path}", f"--pack={tmp_path / 'none'}", "--seconds=100"])
+    monkeypatch.setattr(gpu_check, "steps", lambda *_: steps)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gpu_check", "--pack=none", "--seconds=100"])
     assert gpu_check.main() == 1
     results = json.loads((tmp_path / "gpu-check.json").read_text())
     assert [results[name]["status"] for name in steps] == ["failed", "timed out", "fell back", "passed"]

@@ -1,9 +1,9 @@
 """Run the GPU tests and benchmarks within ten minutes, the most telling first, going on past any failure.
 
-    python tools/gpu_check.py [--out FOLDER] [--only NAME ...]
+    python tools/gpu_check.py [--out gpu-check.json] [--data PHOTOS] [--only NAME ...]
 
 It works from a checkout, with no network: wheels and images come from the folder that tools/gpu_pack.py wrote. After
-each step it writes gpu-check.json, and the tables for docs/results.md in gpu-check.md. Under the stand-in driver it
+each step it writes --out and, beside it, a .md file with tables for docs/results.md. Under the stand-in driver it
 rehearses at toy sizes, and its rates mean nothing.
 """
 
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     """For Python."""
 
 
-def steps(pack: Path) -> dict[str, Step]:
+def steps(pack: Path, own_photos: Path | None = None) -> dict[str, Step]:
     tests = ["-m", "pytest", "-q", "-m", "gpu", "--full", "--tb=short", "-p", "no:cacheprovider"]
     tests += (
         ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") or any(pack.glob("wheels/pytest_xdist*")) else []
@@ -50,7 +50,9 @@ def steps(pack: Path) -> dict[str, Step]:
     bench += ["--size", "32", "--model", "timm:test_resnet"] if REHEARSING else []
     large_batch = [] if REHEARSING else ["--batch-size", "1024"]
     photos, converted, both = [], [], []
-    if pack.is_dir():
+    if own_photos:
+        photos = converted = both = ["--data", str(own_photos.resolve())]
+    elif pack.is_dir():
         photos, converted = (["--data", str(pack / name)] for name in ("data/photos", "photos.beton"))
         both = [*photos, "--converted", converted[1]]
     return {
@@ -124,15 +126,15 @@ def run_all(chosen: dict[str, Step], deadline: float, environment: dict[str, str
         print(f"{name}: {result['status']}", flush=True)
         if result["status"] != "passed":
             print(result.get("output", "")[-1200:], flush=True)
-        (out / "gpu-check.json").write_text(json.dumps(results, indent=2) + "\n")
-        (out / "gpu-check.md").write_text(as_markdown(results))
+        out.write_text(json.dumps(results, indent=2) + "\n")
+        out.with_suffix(".md").write_text(as_markdown(results))
     return results
 
 
 def environment_with(pack: Path, site: str) -> dict[str, str]:
     """The pack's wheels are installed in `site`, and tests find its images."""
     if not pack.is_dir():
-        print(f"{pack} is missing: going by what is installed, with generated images", flush=True)
+        print(f"{pack} is missing: going by what is installed", flush=True)
         return dict(os.environ)
     options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--disable-pip-version-check", "--target", site]
     if subprocess.call([sys.executable, "-m", "pip", "install", *options, *pack.glob("wheels/*.whl")]):
@@ -143,14 +145,17 @@ def environment_with(pack: Path, site: str) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path(), help="a folder for the results")
+    parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
+    parser.add_argument("--data", type=Path, help="photos to time on, in place of the pack's")
     parser.add_argument("--pack", type=Path, default=ROOT / "gpu-pack")
     parser.add_argument("--only", nargs="+", choices=list(steps(ROOT)), help="give all the time to these steps")
     parser.add_argument("--seconds", type=float, default=BUDGET_S, help="for everything")
     args = parser.parse_args()
     deadline, pack = time.monotonic() + args.seconds, args.pack.resolve()
-    chosen = {name: step for name, step in steps(pack).items() if name in (args.only or [name])}
-    args.out.mkdir(parents=True, exist_ok=True)
+    chosen = {name: step for name, step in steps(pack, args.data).items() if name in (args.only or [name])}
+    if args.out.suffix != ".json":
+        parser.error("--out must end in .json")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as site:
         results = run_all(chosen, deadline, environment_with(pack, site), args.out)
     return int(any(result["status"] != "passed" for result in results.values()))
