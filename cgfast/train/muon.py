@@ -41,7 +41,7 @@ def _batches(matrices: list[torch.Tensor], filler: int) -> list[torch.Tensor]:
 class Muon(torch.optim.Optimizer):
     """For the weights of convolutions, which must be on their device already. `dtype` is that of the products."""
 
-    def __init__(self, weights: list[nn.Parameter], rate: float, momentum: float, dtype: torch.dtype) -> None:
+    def __init__(self, weights: list[nn.Parameter], rate: float, dtype: torch.dtype, momentum: float = 0.9) -> None:
         super().__init__(weights, {"lr": rate})
         self._beta, self._dtype = momentum, dtype
         by_shape = defaultdict(list)

@@ -46,7 +46,7 @@ def make_optimizers(module: nn.Module, recipe: Recipe, dtype: torch.dtype) -> li
         groups.append({"params": [stem], "lr": STEM_RATE * rate, "weight_decay": recipe.weight_decay})
         if any(small.values()):
             products = dtype if dtype == torch.bfloat16 else torch.float32
-            optimizers.append(Muon([each for each in rest if small[each]], MUON_RATE * rate, MOMENTUM, products))
+            optimizers.append(Muon([each for each in rest if small[each]], MUON_RATE * rate, products, MOMENTUM))
     if recipe.head_first:
         head = [{"params": list(module.get_submodule("network.fc").parameters()), "span": (0, HEAD_FIRST_SHARE)}]
         everything = [group | {"lr": SECOND_STAGE_RATE * rate, "span": (HEAD_FIRST_SHARE, 1)} for group in groups]

@@ -114,7 +114,7 @@ def test_muon_applies_its_polynomial_to_each_layers_singular_values(device, layo
     shapes = [(8, 4, 3, 3), (40, 6, 1, 1), (8, 4, 3, 3), (130, 15, 3, 3), (5, 5, 1, 1)]
     layers = [nn.Parameter(torch.zeros(shape, device=device).to(memory_format=layout)) for shape in shapes]
     expected, momenta = ([torch.zeros(shape, dtype=torch.float64) for shape in shapes] for _ in range(2))
-    muon = Muon(layers, 0.1, 0.9, torch.float32)
+    muon = Muon(layers, 0.1, torch.float32)
     for _ in range(2):
         for layer, weight, momentum in zip(layers, expected, momenta, strict=True):
             gradient = torch.randn(layer.shape, generator=generator)
@@ -277,8 +277,13 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
             )
         )
         cli(*words(method, 1))
-        one, two = (weights(tmp_path / f"{method}{ranks}") for ranks in (1, 2))
-        assert all(torch.allclose(one[key], two[key], atol=5e-4) for key in one), method
+        cli(*words(method, 0), "--learning-rate", 0)
+        start, one, two = (
+            torch.cat([value.flatten() for _, value in sorted(weights(tmp_path / f"{method}{name}").items())])
+            for name in range(3)
+        )
+        # Against the whole step: rounding can tip a ReLU, which moves a few weights by far more than rounding.
+        assert (two - one).norm() < 0.02 * (one - start).norm(), method
         (alone,), (together,) = (read_metrics(RunFolder(tmp_path / f"{method}{ranks}")) for ranks in (1, 2))
         assert together["loss"] == pytest.approx(alone["loss"], rel=1e-3), method
 
