@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -56,6 +58,13 @@ def distance(a, b):
     """The largest difference in grey levels."""
     assert a.shape == b.shape
     return np.abs(np.asarray(a).astype(int) - np.asarray(b).astype(int)).max()
+
+
+def need_triton(device):
+    """Skip the test unless Triton kernels can run on this device; on the CPU that takes the interpreter."""
+    pytest.importorskip("triton")
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("the interpreter is off where there is a GPU")
 
 
 def python(*words, without=(), **options):

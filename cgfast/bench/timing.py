@@ -63,13 +63,6 @@ def repeatedly(work: Callable[[], int], seconds: float, wait: Callable[[], Any] 
     return turn
 
 
-def waiter(device: Any) -> Callable[[], Any]:
-    """What waits until the device has done all its queued work."""
-    import torch
-
-    return (lambda: None) if device.type == "cpu" else lambda: torch.accelerator.synchronize(device)
-
-
 def race(title: str, contenders: Mapping[str, Turn], rounds: int) -> dict[str, Any]:
     """Those whose names start with "cgfast" are ours; `speedup` sets the first of them against the best other."""
     note(f"timing {title}")

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from cgfast.cli.common import Args, Commands, command, print_json, switch
+from cgfast.runs.config import COMPILE_MODES
 from cgfast.terminal import show
 
 
@@ -29,7 +30,7 @@ def register(commands: Commands) -> None:
     add("--batch-size", metavar="N", type=int, help="default: 256, or 32 for train on the CPU")
     add("--threads", metavar="N", type=int, help="for cgfast and every peer; default: one a core")
     add("--model", default="resnet50", help="for train")
-    add("--compile", default="auto", choices=("auto", "on", "off", "graphs"), help="for train; auto: on for CUDA")
+    add("--compile", default="auto", choices=COMPILE_MODES, help="for train; auto: on for CUDA")
     add("--rounds", metavar="N", type=int, default=3, help="the contenders take turns this many times")
     add("--seconds", metavar="S", type=float, default=0.5, help="the least length of a turn")
     switch(parser, "--no-peers", "time cgfast alone")

@@ -1,6 +1,6 @@
 """Choosing a device, and getting batches onto it without stalling it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -24,6 +24,11 @@ def resolve_device(name: str | torch.device | None) -> torch.device:
     if (device.index or 0) >= count:
         raise CgfastError(f"the device {name} was asked for, but torch finds {count} of that kind; use the device cpu")
     return torch.device(device.type, torch.accelerator.current_device_index() if device.index is None else device.index)
+
+
+def waiter(device: torch.device) -> Callable[[], None]:
+    """What waits until the device has done all its queued work."""
+    return (lambda: None) if device.type == "cpu" else lambda: torch.accelerator.synchronize(device)
 
 
 @cache

@@ -13,6 +13,7 @@ VERSION = 1
 STAGES = ("pretext", "linear", "finetune")
 METHODS = ("manipulations", "rotnet", "jigsaw", "simclr", "moco", "barlow", "supervised")
 RECIPES = ("paper", "fast", "enet", "rezende", "rezende-two-stage")
+COMPILE_MODES = ("auto", "on", "off", "graphs")
 
 
 def setting(
@@ -78,9 +79,7 @@ class Config:
 
     device: str = setting("auto", "cpu, cuda or cuda:N", free=True)
     precision: str = setting("auto", "auto picks the fastest", ("auto", "fp32", "bf16", "fp16"), free=True)
-    compile: str = setting(
-        "auto", "auto: on for long runs on CUDA; graphs: CUDA graphs too", ("auto", "on", "off", "graphs"), free=True
-    )
+    compile: str = setting("auto", "auto: on for long runs on CUDA; graphs: CUDA graphs too", COMPILE_MODES, free=True)
     accumulate: int = setting(1, "split each rank's batch into this many passes", within=_POSITIVE, free=True)
     loader: str = setting("cgfast", "what decodes and crops", ("cgfast", "dali", "ffcv"), free=True)
     cache: str = setting("auto", "where decoded pixels are kept", ("auto", "off", "device"), free=True)

@@ -13,8 +13,8 @@ import torch
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.evaluate import score_images
 from cgfast.loading.loader import Batch
+from cgfast.loading.transfer import waiter
 from cgfast.models.inference import GPU_BATCH_BYTES, Frozen
-from cgfast.models.precision import choose_dtype
 from cgfast.train import probe
 from cgfast.train.memory_estimate import step_bytes
 from cgfast.train.recipes import GROWTH, HEAD_FIRST_SHARE
@@ -47,6 +47,7 @@ class Rehearsal:
 
     def __init__(self, run: Run) -> None:
         self._run, self._ranks = run, run.ranks
+        self._wait = waiter(run.ranks.device)
         self._network = run.network()
         if not run.probes:
             self._stepper, self._loader = run.stepper(run.objective(self._network)), run.loader()
@@ -57,7 +58,7 @@ class Rehearsal:
         if run.probes:
             return GPU_BATCH_BYTES + sum(each.nbytes for each in self._network.parameters())
         imagined = self._ranks.device.type == "cpu" and run.config.precision == "auto"
-        dtype = torch.bfloat16 if imagined else choose_dtype(run.config.precision, self._ranks.device)
+        dtype = torch.bfloat16 if imagined else run.dtype
         (batch,) = self._loader.steps(0, 1)
         cached_pixels = (run.train.data.widths * run.train.data.heights)[run.train.indices].sum()
         cache_bytes = 3 * int(cached_pixels) if run.config.cache == "device" else 0
@@ -84,8 +85,7 @@ class Rehearsal:
     def _seconds(self, work: Callable[[], Any]) -> float:
         started = time.perf_counter()
         work()
-        if self._ranks.device.type != "cpu":
-            torch.accelerator.synchronize(self._ranks.device)
+        self._wait()
         return time.perf_counter() - started
 
     def _seconds_each(self, work: Callable[[int], Any], least_s: float, most: float, together: bool = False) -> float:

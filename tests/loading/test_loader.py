@@ -13,7 +13,7 @@ from cgfast.data import tiles
 from cgfast.data.convert import Options, convert
 from cgfast.loading import dali, ffcv, order
 from cgfast.loading.pixels import worth_keeping
-from tests.helpers import STAND_IN, distance, encode, picture, pillow, write, write_classes
+from tests.helpers import STAND_IN, distance, encode, need_triton, picture, pillow, write, write_classes
 
 
 @pytest.fixture
@@ -167,9 +167,7 @@ def test_bad_options(data, options):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("crop", "size", "tolerance"), [("resized", 15, 1), ("center", 15, 1), ("native", 45, 0)])
 def test_the_device_cache_is_within_a_level(data, device, crop, size, tolerance):
-    pytest.importorskip("triton")
-    if device == "cpu" and torch.cuda.is_available():
-        pytest.skip("the interpreter is off where there is a GPU")
+    need_triton(device)
     ours, theirs = (
         epoch(data, 4, size, crop, subset=range(4), **more) for more in ({}, {"cache": "device", "device": device})
     )

@@ -1,9 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
-import torch
 
-from tests.helpers import STAND_IN
+from tests.helpers import STAND_IN, need_triton
 
 
 @pytest.fixture(
@@ -18,6 +17,6 @@ from tests.helpers import STAND_IN
 def backend(request):
     name, device = request.param.split("-")
     pytest.importorskip(name)
-    if request.param == "triton-cpu" and torch.cuda.is_available():
-        pytest.skip("the interpreter is off where there is a GPU")
+    if name == "triton":
+        need_triton(device)
     return SimpleNamespace(name=name, device=device, interpreted=name == "triton" and (device == "cpu" or STAND_IN))

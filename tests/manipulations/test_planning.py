@@ -16,7 +16,7 @@ from cgfast.manipulations.distortions import Distortion
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS
 from cgfast.manipulations.program import Primitive
-from tests.helpers import distance
+from tests.helpers import distance, need_triton
 
 SEEDS = torch.tensor([0, -1, 2**63 - 1, -(2**63), *np.random.default_rng(0).integers(0, 2**63, 20)])
 PLANNINGS = {
@@ -31,11 +31,8 @@ PLANNINGS = {
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def traced(request):
     """Run a planning as one Triton kernel."""
-    pytest.importorskip("triton")
+    need_triton(request.param)
     from cgfast.manipulations.triton_backend.planning import PlanningKernel
-
-    if request.param == "cpu" and torch.cuda.is_available():
-        pytest.skip("the interpreter is off where there is a GPU")
 
     def run(planning, *inputs):
         inputs = [each.to(request.param) for each in inputs]

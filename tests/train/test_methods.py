@@ -21,7 +21,7 @@ from cgfast.train.methods.puzzles import Jigsaw, RotNet, far_apart_permutations
 from cgfast.train.muon import Muon
 from cgfast.train.optimizers import make_optimizers
 from cgfast.train.recipes import choose_recipe
-from tests.helpers import SMALL, finish, python
+from tests.helpers import SMALL, finish, need_triton, python
 
 PAIRS = torch.randn(6, 2, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 
@@ -89,11 +89,9 @@ def test_mocos_keys_are_those_of_a_pass_for_each_shuffled_group(model, device):
     ("shape", "groups", "affine"), [((11, 70, 3, 5), 3, True), ((9, 5), 2, False), ((2, 3, 96, 97), 2, True)]
 )
 def test_the_grouped_batch_norm_kernels_match_torchs(device, shape, groups, affine):
-    pytest.importorskip("triton")
+    need_triton(device)
     from cgfast.train.methods.grouped_norm_triton import normalise_groups
 
-    if device == "cpu" and torch.cuda.is_available():
-        pytest.skip("the interpreter is off where there is a GPU")
     generator = torch.Generator().manual_seed(0)
     values = 1000 + torch.randn(shape, generator=generator)  # a large mean must not cost the variance its digits
     weight, bias = torch.randn(2, shape[1], generator=generator).to(device) if affine else (None, None)
