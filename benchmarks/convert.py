@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.common import cgfast, main
 from cgfast import open_dataset
 from cgfast.bench.timing import Settings
-from cgfast.data.beton import BetonWriter
-from cgfast.data.catalog import RECORD, Catalog
 from cgfast.data.dataset import RAW, SAMPLE
+from cgfast.data.store.beton import BetonWriter
+from cgfast.data.store.catalog import RECORD, Catalog
 
 
 def at_scale(photos: list[Path], count: int, folder: Path) -> dict[str, Any]:

@@ -15,6 +15,10 @@ class BadImageError(CgfastError):
     """One image cannot be used. Commands that take many images report it and go on."""
 
 
+class StorageError(BadImageError):
+    """A file is gone, or its disk fails. That says nothing about the image, so no dataset is made without it."""
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise CgfastError(f"unknown {name} {value!r}; choose from {', '.join(map(str, choices))}")

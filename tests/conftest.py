@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from cgfast.cli import main
-from cgfast.data import tiles
+from cgfast.data.jpeg import tiles
 from tests.helpers import SHARED, STAND_IN, write_classes
 
 if not torch.cuda.is_available():

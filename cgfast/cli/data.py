@@ -85,8 +85,8 @@ def convert(args: Args) -> None:
 def inspect(args: Args) -> None:
     """Show what a dataset holds, its duplicates, and whether file metadata gives its classes away."""
     from cgfast.data import audit
-    from cgfast.data.entries import SPLITS
     from cgfast.data.opening import open_splits
+    from cgfast.data.sources.entries import SPLITS
 
     datasets = [data for path in args.data for data in open_splits(path, SPLITS).values()]
     summaries = []

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cgfast.data import shortcuts
-from cgfast.data.catalog import checksum, damaged
 from cgfast.data.dataset import JPEG, RAW, Dataset, MappedFile
 from cgfast.data.decode import FORMATS
+from cgfast.data.store.catalog import checksum, damaged
 from cgfast.text import some
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cgfast.data import tiles
-from cgfast.data.beton import BetonWriter
-from cgfast.data.catalog import checksum
-from cgfast.data.entries import SPLITS, Entry
 from cgfast.data.ingest import Ingester
+from cgfast.data.jpeg import tiles
 from cgfast.data.processing import Processing
-from cgfast.data.shards import ShardWriter
-from cgfast.data.sources import MANIFEST_SUFFIXES, Source, find_images
+from cgfast.data.sources.entries import SPLITS, Entry
+from cgfast.data.sources.find import MANIFEST_SUFFIXES, Source, find_images
 from cgfast.data.splits import group_numbers, partition, take_fraction
+from cgfast.data.store.beton import BetonWriter
+from cgfast.data.store.catalog import checksum
+from cgfast.data.store.shards import ShardWriter
 from cgfast.errors import BadImageError, CgfastError, check_choice, check_range
 from cgfast.files import atomic, check_new, remove_abandoned, write_text
 from cgfast.outputs import CATALOG

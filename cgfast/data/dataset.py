@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from cgfast.data.catalog import RECORD, Catalog, checksum, damaged, describe
-from cgfast.data.decode import MAX_PIXELS, Decoded, decode, read_file
-from cgfast.data.jpeg import decode_jpeg
+from cgfast.data.decode import MAX_PIXELS, Decoded, decode
+from cgfast.data.jpeg.codec import decode_jpeg
 from cgfast.data.processing import Processing
+from cgfast.data.reading import read_file
 from cgfast.data.splits import group_numbers
+from cgfast.data.store.catalog import RECORD, Catalog, checksum, damaged, describe
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.machine import cores, ordered_map
 

@@ -2,18 +2,17 @@
 
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from cgfast.data.jpeg import Header, decode_jpeg, read_header
+from cgfast.data.jpeg.codec import Header, decode_jpeg, read_header
 from cgfast.errors import BadImageError
 
 MAX_PIXELS = 200_000_000
 MAX_SIDE = 65_535
-MAX_FILE_BYTES = 2**31
 # A format's position here is stored in datasets: only append.
 FORMATS = ("unknown", "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000", "TGA")
 
@@ -50,26 +49,15 @@ def check_size(width: int, height: int, max_side: int = MAX_SIDE) -> None:
         raise BadImageError(f"{width}x{height} is outside the limits of 200 megapixels and {max_side:,} a side")
 
 
-def check_file_size(size_bytes: int) -> None:
-    if size_bytes > MAX_FILE_BYTES:
-        raise BadImageError("larger than the limit of 2 GiB a file")
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        check_file_size(path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise BadImageError(error.strerror or str(error)) from error
-
-
-def decode(data: bytes) -> Decoded:
+def decode(data: bytes, reserve: Callable[[int], None] = lambda size_bytes: None) -> Decoded:
+    """`reserve` is told how much memory the decoding will take, before it takes any."""
     if not data:
         raise BadImageError("empty file")
     header = read_header(data)
     try:
         if header:
             check_size(header.width, header.height)
+            reserve(3 * header.width * header.height)
             pixels = _decode_strictly(data, header)
             if pixels is not None and header.ordinary and _turn(header.exif) is None:
                 return Decoded(pixels, "JPEG", len(data), header.quality, header)
@@ -77,6 +65,8 @@ def decode(data: bytes) -> Decoded:
         if image.format == "PNG":
             image.verify()  # loading alone skips the checksums
             image = _open(data)
+        check_size(*image.size)
+        reserve(10 * image.width * image.height)
         file_format = "JPEG" if image.format == "MPO" else str(image.format)
         return Decoded(to_rgb(image), file_format, len(data), header.quality if header else 0)
     except (BadImageError, MemoryError, ImportError):

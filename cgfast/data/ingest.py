@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cgfast.data import tiles
-from cgfast.data.catalog import RECORD, Catalog, describe
 from cgfast.data.dataset import JPEG, OTHER, RAW, SAMPLE
 from cgfast.data.decode import decode
-from cgfast.data.entries import Entry, Kind
+from cgfast.data.jpeg import tiles
 from cgfast.data.processing import Processing
+from cgfast.data.sources.entries import Entry, Kind
+from cgfast.data.store.catalog import RECORD, Catalog, describe
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.machine import cores, ordered_map
 from cgfast.terminal import Progress

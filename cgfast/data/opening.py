@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cgfast.data.beton import read_beton
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
-from cgfast.data.entries import ARCHIVE_NAME, SPLITS, Entry
 from cgfast.data.ingest import Ingester, listing
-from cgfast.data.shards import read_shards
-from cgfast.data.sources import MANIFEST_SUFFIXES, find_images
+from cgfast.data.sources.entries import ARCHIVE_NAME, SPLITS, Entry
+from cgfast.data.sources.find import MANIFEST_SUFFIXES, find_images
+from cgfast.data.store.beton import read_beton
+from cgfast.data.store.shards import read_shards
 from cgfast.errors import CgfastError
 from cgfast.outputs import CATALOG
 from cgfast.terminal import note

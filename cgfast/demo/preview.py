@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from cgfast.data.decode import decode, read_file
+from cgfast.data.decode import decode
+from cgfast.data.reading import read_file
 from cgfast.errors import BadImageError, CgfastError, check_choice
 from cgfast.files import atomic
 from cgfast.manipulations.task import PretextTask

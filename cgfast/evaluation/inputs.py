@@ -11,10 +11,10 @@ from PIL import Image
 
 from cgfast.data.dataset import Dataset
 from cgfast.data.decode import MAX_PIXELS, decode, to_rgb
-from cgfast.data.entries import Entry, Kind, unreadable
-from cgfast.data.folders import walk
 from cgfast.data.opening import open_dataset
 from cgfast.data.processing import Processing
+from cgfast.data.sources.entries import Entry, Kind, unreadable
+from cgfast.data.sources.folders import walk
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.outputs import HEATMAP_SUFFIX, is_converted
 

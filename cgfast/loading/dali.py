@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cgfast.data.dataset import JPEG, Dataset
-from cgfast.data.shards import ppm_header
+from cgfast.data.store.shards import ppm_header
 from cgfast.errors import require
 from cgfast.loading.jobs import Job
 from cgfast.loading.transfer import on_stream

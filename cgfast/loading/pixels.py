@@ -5,8 +5,8 @@ import mmap
 
 import numpy as np
 
-from cgfast.data import tiles
 from cgfast.data.dataset import JPEG, RAW, Dataset, MappedFile
+from cgfast.data.jpeg import tiles
 from cgfast.loading.order import BLOCK_BYTES, block_numbers
 from cgfast.machine import memory_bytes
 

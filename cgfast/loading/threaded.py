@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cgfast.data.dataset import JPEG, Dataset
-from cgfast.data.splice import RegionDecoder
+from cgfast.data.jpeg.splice import RegionDecoder
 from cgfast.errors import BadImageError
 from cgfast.loading.jobs import Job
 from cgfast.loading.pixels import PixelCache, ReadAhead

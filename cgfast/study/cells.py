@@ -13,8 +13,8 @@ import numpy as np
 
 from cgfast.baselines.classifiers import check_classifier
 from cgfast.baselines.extractors import IMAGENET, Deep, Extractor, Texture, extract, texture_columns
-from cgfast.data.catalog import checksum
 from cgfast.data.opening import open_dataset
+from cgfast.data.store.catalog import checksum
 from cgfast.errors import check_choice
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.evaluate import score_images

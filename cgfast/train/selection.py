@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cgfast.data.audit import all_digests, found_in
-from cgfast.data.catalog import checksum
 from cgfast.data.dataset import Dataset, concatenate
 from cgfast.data.opening import open_dataset, open_splits
 from cgfast.data.splits import partition, take_fraction
+from cgfast.data.store.catalog import checksum
 from cgfast.errors import CgfastError
 from cgfast.runs.config import Config
 from cgfast.runs.seen import Seen

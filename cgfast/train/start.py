@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from torch import nn
 
-from cgfast.data.catalog import checksum
+from cgfast.data.store.catalog import checksum
 from cgfast.models.network import ENET, RESNETS, Network, Weights
 from cgfast.runs.config import Config
 from cgfast.runs.model_file import SCRATCH, imagenet, starting_point

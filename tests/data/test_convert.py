@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 import cgfast
-from cgfast.data import audit, beton, ingest, shards
+from cgfast.data import audit, ingest
 from cgfast.data.convert import Options, convert
 from cgfast.data.processing import Processing
+from cgfast.data.store import beton, shards
 from tests.helpers import ROOT, encode, finish, picture, pillow, python, write, write_classes
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import cgfast
-from cgfast.data import beton, shards
 from cgfast.data.convert import Options, convert
+from cgfast.data.store import beton, shards
 from tests.helpers import distance, encode, finish, picture, pillow, python, write
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cgfast
-from cgfast.data.sources import find_images
+from cgfast.data.sources.find import find_images
 from tests.helpers import encode, picture, pillow, write, write_classes
 
 JPEG = encode(picture(0))

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cgfast.data.decode import decode
-from cgfast.data.jpeg import read_header
-from cgfast.data.splice import RegionDecoder
-from cgfast.data.tiles import add_tiles
+from cgfast.data.jpeg.codec import read_header
+from cgfast.data.jpeg.splice import RegionDecoder
+from cgfast.data.jpeg.tiles import add_tiles
 from tests.helpers import encode, finish, picture, pillow, python
 
 
@@ -75,7 +75,7 @@ def test_fuzzed_files_stay_within_bounds(tmp_path):
 import os
 os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR={str(tmp_path)!r})
 import numpy as np
-from cgfast.data.splice import RegionDecoder
+from cgfast.data.jpeg.splice import RegionDecoder
 from cgfast.errors import BadImageError
 from tests.helpers import encode, picture
 random, outcomes = np.random.default_rng(0), [0, 0]

@@ -9,8 +9,8 @@ import torch
 
 import cgfast
 from cgfast import CgfastError, Loader
-from cgfast.data import tiles
 from cgfast.data.convert import Options, convert
+from cgfast.data.jpeg import tiles
 from cgfast.loading import dali, ffcv, order
 from cgfast.loading.pixels import worth_keeping
 from tests.helpers import STAND_IN, distance, encode, need_triton, picture, pillow, write, write_classes

@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 
-from cgfast.data.jpeg import Header, decode_jpeg
+from cgfast.data.jpeg.codec import Header, decode_jpeg
 from cgfast.errors import BadImageError
 
 MISSING = (

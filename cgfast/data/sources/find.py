@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from cgfast.data.archives import list_archive
-from cgfast.data.entries import ARCHIVE_NAME, SPLIT_NAMES, SPLITS, Entry, Kind, unreadable
-from cgfast.data.folders import walk
-from cgfast.data.manifest import annotate, pick_listed, read_manifest
+from cgfast.data.sources.archives import list_archive
+from cgfast.data.sources.entries import ARCHIVE_NAME, SPLIT_NAMES, SPLITS, Entry, Kind, unreadable
+from cgfast.data.sources.folders import walk
+from cgfast.data.sources.manifest import annotate, pick_listed, read_manifest
 from cgfast.errors import CgfastError
 from cgfast.outputs import check_not_misplaced
 from cgfast.text import some

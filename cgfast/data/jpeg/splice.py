@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from cgfast.data.jpeg import decode_jpeg
+from cgfast.data.jpeg.codec import decode_jpeg
 from cgfast.kernels import cached, copy
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cgfast.data.catalog import MAGIC, Catalog, checksum, damaged, read_catalog
 from cgfast.data.dataset import SAMPLE, Dataset, MappedFile, check_samples
+from cgfast.data.store.catalog import MAGIC, Catalog, checksum, damaged, read_catalog
 from cgfast.errors import CgfastError
 
 FFCV_VERSION = 2

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from cgfast.data.decode import read_file
+from cgfast.data.formats.recognise import has_image_name, starts_like_image
+from cgfast.data.reading import read_file
 from cgfast.errors import BadImageError
 
 SPLITS = ("train", "val", "test")
@@ -17,19 +18,8 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
     "dev": "val",
     "testing": "test",
 }
-SNIFF_BYTES = 32
 MANIFEST = "manifest.csv"
 ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
-
-# Formats that cannot be read are named too, so that they are reported and not passed over in silence.
-_IMAGE_NAME = re.compile(
-    r"\.(jpe?g|jpe|jfif|mpo|png|webp|tiff?|bmp|gif|avif|p[bgpn]m|jp2|j2k|tga|exr|hdr|hei[cf]|jxl|psd|dng|nef|cr[23]|arw)$",
-    re.IGNORECASE,
-)
-_IMAGE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|GIF8[79]a|....ftypavi[fs]|\0\0\0\x0cjP  ",
-    re.DOTALL,
-)
 
 
 class Kind(Enum):
@@ -78,4 +68,4 @@ def kind_of(path: str, first_bytes: Callable[[], bytes]) -> Kind | None:
         return Kind.ARCHIVE
     if path.rpartition("/")[2] == MANIFEST:
         return Kind.MANIFEST
-    return Kind.IMAGE if _IMAGE_NAME.search(path) or _IMAGE_START.match(first_bytes()) else None
+    return Kind.IMAGE if has_image_name(path) or starts_like_image(first_bytes()) else None

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from cgfast.data.entries import MANIFEST, SPLIT_NAMES, Entry
+from cgfast.data.sources.entries import MANIFEST, SPLIT_NAMES, Entry
 from cgfast.errors import CgfastError
 from cgfast.text import some
 

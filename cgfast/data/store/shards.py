@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from cgfast.data.catalog import Catalog, checksum, damaged, read_catalog
 from cgfast.data.dataset import RAW, SAMPLE, Dataset, MappedFile, check_samples
+from cgfast.data.store.catalog import Catalog, checksum, damaged, read_catalog
 from cgfast.outputs import CATALOG
 from cgfast.seeds import permutation
 

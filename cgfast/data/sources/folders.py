@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cgfast.data.entries import SNIFF_BYTES, Entry, is_hidden, kind_of, unreadable
+from cgfast.data.formats.recognise import SNIFF_BYTES
+from cgfast.data.sources.entries import Entry, is_hidden, kind_of, unreadable
 from cgfast.outputs import is_chart
 
 

@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from cgfast.data.decode import check_file_size
-from cgfast.data.entries import SNIFF_BYTES, Entry, Kind, is_hidden, kind_of, unreadable
+from cgfast.data.formats.recognise import SNIFF_BYTES
+from cgfast.data.reading import check_file_size
+from cgfast.data.sources.entries import Entry, Kind, is_hidden, kind_of, unreadable
 from cgfast.errors import BadImageError, CgfastError
 
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

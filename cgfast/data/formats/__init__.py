@@ -1,0 +1,1 @@
+"""Image file formats: recognising them, and what each needs to decode right."""

@@ -1,0 +1,1 @@
+"""JPEG headers, tiles, and decoding a region."""

@@ -1,0 +1,1 @@
+"""From folders, archives, manifests and lists to entries: the images, with what is known about them."""

@@ -1,0 +1,1 @@
+"""Datasets on disk: .beton files, DALI shards and their catalog."""
