@@ -49,7 +49,7 @@ def check_size(width: int, height: int, max_side: int = MAX_SIDE) -> None:
         raise BadImageError(f"{width}x{height} is outside the limits of 200 megapixels and {max_side:,} a side")
 
 
-def decode(data: bytes, reserve: Callable[[int], None] = lambda size_bytes: None) -> Decoded:
+def decode(data: bytes, reserve: Callable[[int], None] = lambda size_bytes: None, *, name: str = "") -> Decoded:
     """`reserve` is told how much memory the decoding will take, before it takes any."""
     if not data:
         raise BadImageError("empty file")
