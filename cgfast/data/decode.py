@@ -1,36 +1,33 @@
-"""The one decoder: any image file, judged by its content, to upright 8-bit RGB."""
+"""The one decoder: any image file, judged by its content, to upright 8-bit RGB. Each format's part is in formats/."""
 
-import io
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-from cgfast.data.jpeg.codec import Header, decode_jpeg, read_header
+from cgfast.data.formats import avif, bmp, heic, jpeg, jpeg2000, pillow, png, tga, tiff
+from cgfast.data.formats.limits import MAX_PIXELS, MAX_SIDE, Reserve, check_size
+from cgfast.data.formats.quiet import quietly
+from cgfast.data.formats.recognise import identify
+from cgfast.data.jpeg.codec import Header
 from cgfast.errors import BadImageError
 
-MAX_PIXELS = 200_000_000
-MAX_SIDE = 65_535
+__all__ = ["FORMATS", "MAX_PIXELS", "MAX_SIDE", "Decoded", "check_size", "decode", "to_rgb"]
+
 # A format's position here is stored in datasets: only append.
-FORMATS = ("unknown", "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000", "TGA")
+FORMATS = ("unknown", "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000", "TGA", "HEIC")
 
-_ORIENTATION, _SUBFILE_TYPE, _BITS_PER_SAMPLE = 0x0112, 254, 258
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-# libjpeg's complaints about data that it could not decode. Pillow fills such parts with grey and says nothing.
-_LOST_DATA = re.compile("premature end of data segment|bad Huffman code|bad arithmetic code|instead of RST")
-
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+_READERS: dict[str, Callable[[bytes, Reserve], np.ndarray]] = {
+    "PNG": png.read,
+    "TIFF": tiff.read,
+    "BMP": bmp.read,
+    "AVIF": avif.read,
+    "JPEG2000": jpeg2000.read,
+    "TGA": tga.read,
+    "HEIC": heic.read,
+} | {name: partial(pillow.read, file_format=name) for name in ("WEBP", "GIF", "PPM")}
 
 
 @dataclass(slots=True)
@@ -44,84 +41,55 @@ class Decoded:
     """Set when the file's own bytes decode to `pixels` in every reader, so that it can be stored as it is."""
 
 
-def check_size(width: int, height: int, max_side: int = MAX_SIDE) -> None:
-    if not 0 < width * height <= MAX_PIXELS or max(width, height) > max_side:
-        raise BadImageError(f"{width}x{height} is outside the limits of 200 megapixels and {max_side:,} a side")
+def decode(data: bytes, reserve: Reserve = lambda size_bytes: None, *, name: str = "") -> Decoded:
+    """`reserve` is told how much memory the decoding will take, before it takes any.
 
-
-def decode(data: bytes, reserve: Callable[[int], None] = lambda size_bytes: None, *, name: str = "") -> Decoded:
-    """`reserve` is told how much memory the decoding will take, before it takes any."""
-    if not data:
-        raise BadImageError("empty file")
-    header = read_header(data)
+    The file's `name` only helps to say what a refused file is, and to tell a camera raw file from a TIFF.
+    """
+    file_format = _readable_format(data, name)
     try:
-        if header:
-            check_size(header.width, header.height)
-            reserve(3 * header.width * header.height)
-            pixels = _decode_strictly(data, header)
-            if pixels is not None and header.ordinary and _turn(header.exif) is None:
-                return Decoded(pixels, "JPEG", len(data), header.quality, header)
-        image = _open(data)
-        if image.format == "PNG":
-            image.verify()  # loading alone skips the checksums
-            image = _open(data)
-        check_size(*image.size)
-        reserve(10 * image.width * image.height)
-        file_format = "JPEG" if image.format == "MPO" else str(image.format)
-        return Decoded(to_rgb(image), file_format, len(data), header.quality if header else 0)
+        with quietly():
+            if file_format != "JPEG":
+                return Decoded(_READERS[file_format](data, reserve), file_format, len(data))
+            pixels, header, plain = jpeg.read(data, reserve)
+            return Decoded(pixels, file_format, len(data), header.quality, header if plain else None)
     except (BadImageError, MemoryError, ImportError):
         raise
     except UnidentifiedImageError as error:
-        raise BadImageError(f"not an image in a supported format ({', '.join(FORMATS[1:])})") from error
+        raise BadImageError(f"damaged {file_format} (its header cannot be read)") from error
     except Image.DecompressionBombError as error:
         raise BadImageError("outside the limit of 200 megapixels") from error
-    except Exception as error:  # Pillow's plugins raise many types for damaged files
-        raise BadImageError(f"damaged image ({error})") from error
+    except Exception as error:  # the libraries raise many types for damaged files
+        raise BadImageError(f"damaged {file_format} ({' '.join(str(error).split())})") from error
 
 
-def _decode_strictly(data: bytes, header: Header) -> np.ndarray | None:
-    """None when the fast decoder refuses the file for a reason that loses no pixels."""
-    try:
-        return decode_jpeg(data, header.height, header.width, cmyk=header.components == 4)
-    except BadImageError as error:
-        if _LOST_DATA.search(str(error)):
-            raise
-        return None
-
-
-def _turn(exif_bytes: bytes) -> Image.Transpose | None:
-    if not exif_bytes:
-        return None
-    exif = Image.Exif()
-    try:
-        exif.load(exif_bytes)
-        return _TURNS.get(exif.get(_ORIENTATION, 1))
-    except Exception:  # broken metadata beside sound pixels: viewers show those unturned
-        return None
-
-
-def _open(data: bytes) -> Image.Image:
-    Image.init()
-    image = Image.open(io.BytesIO(data), formats=[name for name in FORMATS if name in Image.OPEN])
-    if getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & 1:
-        raise BadImageError("a camera raw file or other TIFF that starts with a preview; develop it to TIFF or PNG")
-    return image
+def _readable_format(data: bytes, name: str) -> str:
+    """One of FORMATS."""
+    if not data:
+        raise BadImageError("empty file")
+    file_type = identify(data, name)
+    if file_type is None:
+        raise BadImageError(f"not an image in a supported format ({', '.join(FORMATS[1:])}); convert or replace it")
+    if file_type.reason:
+        raise BadImageError(file_type.reason)
+    return file_type.name
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
     """Upright by EXIF, scaled to 8 bits, with any alpha put on white."""
     check_size(*image.size)
-    depth = min(16, getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0])
-    image.load()
-    if (turn := _turn(image.info.get("exif", b""))) is not None:  # Pillow turns a TIFF itself as it loads
-        image = image.transpose(turn)
-    if image.mode[0] in "IF":
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() >= 2**depth:
-            raise BadImageError("floating-point or 32-bit pixels have no one right scale; save it with 8 or 16 bits")
-        grey = np.rint(values * np.float32(255 / (2**depth - 1))).astype(np.uint8)
-        grey[values == image.info.get("transparency", -1)] = 255
-        image = Image.fromarray(grey)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    if data := _unread_file(image):
+        return decode(data).pixels
+    with quietly():
+        return pillow.flatten(image)
+
+
+def _unread_file(image: Image.Image) -> bytes:
+    """The file of an image that was opened and not touched since, so that it gets the same pixels as its path would."""
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in FORMATS or not image.fp:
+        return b""
+    loaded = not image.tile and image.format != "AVIF"  # which has no tiles, and lets go of its file as it loads
+    if loaded or image.tell() or image.decoderconfig:  # another frame, or a draft at a smaller size
+        return b""
+    image.fp.seek(0)
+    return image.fp.read()

@@ -1,15 +1,20 @@
 import csv
+import io
 import struct
+import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import cgfast
-from cgfast.data.decode import decode
+from cgfast.data.decode import FORMATS, decode
 from cgfast.errors import BadImageError
 from tests.helpers import distance, encode, finish, picture, pillow, python
 
@@ -59,7 +64,6 @@ def png_claiming(width, height):
     return data[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[33:]
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
@@ -82,13 +86,19 @@ def test_bad_files_are_refused_with_a_reason(data, reason):
         decode(data)
 
 
-@pytest.mark.filterwarnings("ignore")
-@given(
-    st.sampled_from(["JPEG", "PNG", "WEBP", "GIF"]),
-    st.lists(st.tuples(st.integers(0, 999), st.integers(0, 255)), max_size=4),
-)
-def test_damage_gives_an_image_or_a_reason(file_format, changes):
-    data = bytearray(encode(PIXELS, file_format))
+@cache
+def sound_file(file_format):
+    if file_format == "HEIC":
+        out = io.BytesIO()
+        pillow_heif.from_pillow(Image.fromarray(PIXELS)).save(out)
+        return out.getvalue()
+    return encode(PIXELS, file_format, **({"compression": "tiff_lzw"} if file_format == "TIFF" else {}))
+
+
+@pytest.mark.parametrize("file_format", FORMATS[1:])
+@given(changes=st.lists(st.tuples(st.integers(-200, 600), st.integers(0, 255)), max_size=4))
+def test_damage_gives_an_image_or_a_reason_and_no_noise(file_format, changes, capfd, caplog, recwarn):
+    data = bytearray(sound_file(file_format))
     for place, value in changes:
         data[place % len(data)] = value
     try:
@@ -97,6 +107,25 @@ def test_damage_gives_an_image_or_a_reason(file_format, changes):
         assert changes and str(error)
     else:
         assert pixels.dtype == np.uint8 and pixels.shape[2] == 3
+    assert not capfd.readouterr().err and not caplog.records and not recwarn.list
+
+
+def test_warnings_are_silenced_only_for_the_decoding_thread(recwarn):
+    def reserve(size_bytes):
+        warnings.warn("from a library", stacklevel=1)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(warnings.warn, "from another thread").result()
+
+    decode(JPEG, reserve)
+    warnings.warn("afterwards", stacklevel=1)
+    assert [str(warning.message) for warning in recwarn] == ["from another thread", "afterwards"]
+
+
+@pytest.mark.parametrize("file_format", FORMATS[1:])
+def test_memory_is_asked_for(file_format):
+    sizes = []
+    assert decode(sound_file(file_format), sizes.append).format == file_format
+    assert PIXELS.size <= max(sizes) <= 20 * PIXELS.size
 
 
 @pytest.mark.parametrize("quality", [10, 50, 75, 92, 100])

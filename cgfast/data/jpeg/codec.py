@@ -1,5 +1,7 @@
 """What a JPEG's header says, and the fast exact decoder (libjpeg-turbo: accurate DCT, smooth upsampling)."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,6 +10,10 @@ import numpy as np
 from cgfast.errors import BadImageError
 
 Bytes = bytes | np.ndarray
+
+SCAN, END = 0xDA, 0xD9
+FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd8\xff]")  # not a stuffed byte, a restart or padding
 
 # The luminance table of the JPEG standard (annex K), which most encoders scale by their quality setting.
 _STANDARD_TABLE = np.array(
@@ -35,6 +41,7 @@ class Header:
     """8-bit Huffman-coded grey or colour, which FFCV and DALI decode too."""
     quality: int = 0
     exif: bytes = b""
+    depth: int = 8
 
 
 @lru_cache(maxsize=4096)
@@ -45,24 +52,29 @@ def _nearest_quality(table_sum: int) -> int:
     return int(qualities[np.abs(sums - table_sum).argmin()])
 
 
+def segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """The marker, the body and the offset of each segment, passing over coded data and stray bytes."""
+    at = 2
+    while match := _MARKER.search(data, at):
+        start = match.start()
+        marker = data[start + 1]
+        body = data[start + 4 : start + 2 + int.from_bytes(data[start + 2 : start + 4])]
+        yield marker, body, start
+        at = start + 4 + len(body)
+
+
 def read_header(data: bytes) -> Header | None:
     """The header, or None if `data` is not a JPEG whose segments lead to a scan."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    header, at = Header(), 2
-    while 0 <= (at := data.find(b"\xff", at)) <= len(data) - 4:
-        marker = data[at + 1]
-        if marker in (0x00, 0xFF):
-            at += 1
-            continue
-        body = data[at + 4 : at + 2 + int.from_bytes(data[at + 2 : at + 4])]
-        at += 4 + len(body)
-        if marker == 0xDA:
+    header = Header()
+    for marker, body, _ in segments(data):
+        if marker == SCAN:
             return header if header.components else None
-        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC) and len(body) >= 9:
+        if marker in FRAMES and len(body) >= 9:
             header.height, header.width = int.from_bytes(body[1:3]), int.from_bytes(body[3:5])
-            header.components = body[5]
-            header.ordinary = marker <= 0xC2 and body[0] == 8 and header.components in (1, 3)
+            header.depth, header.components = body[0], body[5]
+            header.ordinary = marker <= 0xC2 and header.depth == 8 and header.components in (1, 3)
             if header.components > 1:
                 header.mcu_width = 8 * max(1, *(sampling >> 4 for sampling in body[7::3]))
                 header.mcu_height = 8 * max(1, *(sampling & 15 for sampling in body[7::3]))

@@ -1,0 +1,54 @@
+"""JPEG 2000. Pillow is right at 8 bits; at other depths its brightest levels come out grey or wrap around to zero."""
+
+import struct
+
+import numpy as np
+
+from cgfast.data.formats import pillow
+from cgfast.data.formats.boxes import find_box
+from cgfast.data.formats.limits import Reserve, admit
+from cgfast.data.formats.rgb import NO_SCALE, eight_bits, from_levels, on_white
+from cgfast.errors import BadImageError
+
+_CODESTREAM_START = b"\xff\x4f\xff\x51"
+_COMPONENTS_AT = 42
+_CMYK = b"\x01\0\0\0\0\0\x0c"
+
+
+def read(data: bytes, reserve: Reserve) -> np.ndarray:
+    view = memoryview(data)
+    bare = data.startswith(_CODESTREAM_START)
+    codestream, header = (view, view[:0]) if bare else (find_box(view, b"jp2c"), find_box(view, b"jp2h"))
+    right, bottom, left, top, count = struct.unpack_from(">8x4I16xH", codestream)
+    if count > 5:
+        raise BadImageError(f"a JPEG 2000 with {count} channels; save it as grey or RGB")
+    components = list(struct.iter_unpack("3B", codestream[_COMPONENTS_AT : _COMPONENTS_AT + 3 * count]))
+    depths = [(precision & 0x7F) + 1 for precision, _, _ in components]
+    # OpenJPEG holds every sample in 32 bits, twice.
+    admit(right - left, bottom - top, reserve, bytes_per_pixel=10 + 10 * count)
+    if set(depths) == {8} or find_box(header, b"pclr"):
+        return pillow.read(data, lambda size_bytes: None, "JPEG2000")
+    if max(depths) > 16:
+        raise BadImageError(NO_SCALE)
+    if len(set(components)) > 1:
+        return pillow.read(data, lambda size_bytes: None, "JPEG2000")
+
+    import imagecodecs
+
+    samples = np.atleast_3d(imagecodecs.jpeg2k_decode(data, planar=False))
+    levels = _scale(samples, depths[0])
+    mode = "CMYK" if find_box(header, b"colr") == _CMYK else "RGB" if count >= 3 else "L"
+    alpha = levels[..., len(mode)] if count > len(mode) else None
+    return on_white(from_levels(levels[..., : len(mode)], mode, alpha))
+
+
+def _scale(samples: np.ndarray, depth: int) -> np.ndarray:
+    """To 8 bits. Deep samples are rounded just as Pillow rounds those that it gets right."""
+    if samples.dtype.kind == "i":
+        samples = (samples.astype(np.int32) + 2 ** (depth - 1)).astype(np.uint16)
+    if depth <= 8:
+        return eight_bits(samples, depth)
+    samples = samples << (16 - depth)
+    if samples.shape[2] == 1:
+        return eight_bits(samples[..., 0], 16)[..., None]
+    return eight_bits(np.minimum(samples, 0xFF00) + 0x80, 16)

@@ -1,0 +1,41 @@
+"""Reading through Pillow: all there is to WebP, GIF and PNM, and the common case of several other formats."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from cgfast.data.formats.limits import MAX_PIXELS, Reserve, admit
+from cgfast.data.formats.rgb import eight_bits, exif_orientation, on_white, upright
+
+_BITS_PER_SAMPLE, _PHOTOMETRIC = 258, 262
+
+# Pillow has no limit for one call, and its own is below ours.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+def read(data: bytes, reserve: Reserve, file_format: str) -> np.ndarray:
+    return flatten(open_image(data, reserve, file_format))
+
+
+def open_image(data: bytes, reserve: Reserve, file_format: str) -> Image.Image:
+    """Reads the header only."""
+    image = Image.open(io.BytesIO(data), formats=[file_format])
+    admit(*image.size, reserve, bytes_per_pixel=18 if image.has_transparency_data else 10)
+    return image
+
+
+def flatten(image: Image.Image) -> np.ndarray:
+    """Upright by EXIF, scaled to 8 bits, with any alpha put on white."""
+    tags = getattr(image, "tag_v2", {})
+    image.load()
+    image = upright(image, exif_orientation(image.info.get("exif", b"")))  # Pillow turns a TIFF itself as it loads
+    if image.mode[0] in "IF":
+        values = np.asarray(image)
+        grey = eight_bits(values, min(16, tags.get(_BITS_PER_SAMPLE, (16,))[0]))
+        if tags.get(_PHOTOMETRIC) == 0:  # white is zero, which Pillow heeds only up to 8 bits
+            grey = 255 - grey
+        grey[values == image.info.get("transparency", -1)] = 255
+        image = Image.fromarray(grey)
+    return on_white(image)
