@@ -9,7 +9,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from cgfast.data.formats import avif, bmp, heic, jpeg, jpeg2000, pillow, png, tga, tiff
 from cgfast.data.formats.limits import MAX_PIXELS, MAX_SIDE, Reserve, check_size
-from cgfast.data.formats.quiet import quietly
+from cgfast.data.formats.quiet import Quiet
 from cgfast.data.formats.recognise import identify
 from cgfast.data.jpeg.codec import Header
 from cgfast.errors import BadImageError
@@ -48,7 +48,7 @@ def decode(data: bytes, reserve: Reserve = lambda size_bytes: None, *, name: str
     """
     file_format = _readable_format(data, name)
     try:
-        with quietly():
+        with Quiet():
             if file_format != "JPEG":
                 return Decoded(_READERS[file_format](data, reserve), file_format, len(data))
             pixels, header, plain = jpeg.read(data, reserve)
@@ -80,7 +80,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     check_size(*image.size)
     if data := _unread_file(image):
         return decode(data).pixels
-    with quietly():
+    with Quiet():
         return pillow.flatten(image)
 
 

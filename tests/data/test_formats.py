@@ -227,9 +227,14 @@ def test_heic_gives_its_primary_image():
     assert np.array_equal(decode(heic(255 - PIXELS, PIXELS, primary_index=1)).pixels, PIXELS)
 
 
-def test_heic_that_is_cut_short_is_refused():
-    with pytest.raises(BadImageError, match="damaged HEIC"):
-        decode(heic(PIXELS)[:-300])
+@pytest.mark.parametrize("tile_size", [0, 64])
+def test_heic_with_data_missing_is_refused(tile_size):
+    samples = picture(0, 100, 150)
+    data = heic(samples, tile_size=tile_size)
+    assert np.array_equal(decode(data).pixels, samples)
+    for damaged in (data[:-300], data[: data.index(b"mdat") + 4].ljust(len(data), b"\0")):
+        with pytest.raises(BadImageError, match="damaged HEIC"):
+            decode(damaged)
 
 
 # TGA and BMP

@@ -1,4 +1,4 @@
-"""The nested boxes that AVIF and JPEG 2000 files are made of."""
+"""The nested boxes that AVIF, HEIC and JPEG 2000 files are made of."""
 
 import struct
 from collections.abc import Iterator

@@ -74,7 +74,7 @@ def _mended(data: bytes, header: Header) -> bytes:
 
 def _parts(data: bytes) -> tuple[list[_Part], bool]:
     """The segments before the end marker, and whether there is one."""
-    parts = []
+    parts: list[_Part] = []
     for (marker, body, start), (_, _, following) in pairwise(chain(segments(data), [(0, b"", len(data))])):
         if marker == END:
             return parts, True

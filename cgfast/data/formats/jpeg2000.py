@@ -3,22 +3,25 @@
 import struct
 
 import numpy as np
+from PIL import Image
 
 from cgfast.data.formats import pillow
 from cgfast.data.formats.boxes import find_box
 from cgfast.data.formats.limits import Reserve, admit
-from cgfast.data.formats.rgb import NO_SCALE, eight_bits, from_levels, on_white
+from cgfast.data.formats.rgb import NO_SCALE, eight_bits, from_levels, on_white, with_alpha
 from cgfast.errors import BadImageError
 
 _CODESTREAM_START = b"\xff\x4f\xff\x51"
 _COMPONENTS_AT = 42
-_CMYK = b"\x01\0\0\0\0\0\x0c"
+_MODES = {12: "CMYK", 18: "YCbCr"}  # by the number that the colour box gives
 
 
 def read(data: bytes, reserve: Reserve) -> np.ndarray:
     view = memoryview(data)
     bare = data.startswith(_CODESTREAM_START)
     codestream, header = (view, view[:0]) if bare else (find_box(view, b"jp2c"), find_box(view, b"jp2h"))
+    if len(codestream) < _COMPONENTS_AT:
+        raise BadImageError("damaged JPEG2000 (its pixel data are missing)")
     right, bottom, left, top, count = struct.unpack_from(">8x4I16xH", codestream)
     if count > 5:
         raise BadImageError(f"a JPEG 2000 with {count} channels; save it as grey or RGB")
@@ -26,20 +29,20 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
     depths = [(precision & 0x7F) + 1 for precision, _, _ in components]
     # OpenJPEG holds every sample in 32 bits, twice.
     admit(right - left, bottom - top, reserve, bytes_per_pixel=10 + 10 * count)
-    if set(depths) == {8} or find_box(header, b"pclr"):
-        return pillow.read(data, lambda size_bytes: None, "JPEG2000")
     if max(depths) > 16:
         raise BadImageError(NO_SCALE)
-    if len(set(components)) > 1:
+    # imagecodecs takes only channels of one depth and size.
+    if set(depths) == {8} or len(set(components)) > 1 or find_box(header, b"pclr"):
         return pillow.read(data, lambda size_bytes: None, "JPEG2000")
 
     import imagecodecs
 
-    samples = np.atleast_3d(imagecodecs.jpeg2k_decode(data, planar=False))
-    levels = _scale(samples, depths[0])
-    mode = "CMYK" if find_box(header, b"colr") == _CMYK else "RGB" if count >= 3 else "L"
-    alpha = levels[..., len(mode)] if count > len(mode) else None
-    return on_white(from_levels(levels[..., : len(mode)], mode, alpha))
+    # Given the whole file, it would apply a colour profile.
+    levels = _scale(np.atleast_3d(imagecodecs.jpeg2k_decode(bytes(codestream), planar=False)), depths[0])
+    mode = _MODES.get(int.from_bytes(find_box(header, b"colr")[3:]), "RGB") if count >= 3 else "L"
+    channels = Image.getmodebands(mode)
+    image = from_levels(levels[..., :channels], mode)
+    return on_white(with_alpha(image, levels[..., channels]) if count > channels else image)
 
 
 def _scale(samples: np.ndarray, depth: int) -> np.ndarray:

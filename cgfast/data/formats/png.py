@@ -9,7 +9,7 @@ from PIL import Image
 
 from cgfast.data.formats import pillow
 from cgfast.data.formats.limits import Reserve, admit
-from cgfast.data.formats.rgb import eight_bits, exif_orientation, from_levels, upright
+from cgfast.data.formats.rgb import eight_bits, exif_orientation, from_levels, upright, with_alpha
 from cgfast.errors import BadImageError
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -36,7 +36,7 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
 
 def _load_every_row(image: Image.Image, data: bytes) -> None:
     """Where the data end early, Pillow leaves the other rows untouched. A mark in the last row shows that cheaply."""
-    canvas, corner = Image.new(image.mode, image.size), (0, image.height - 1)
+    canvas, corner = Image.new(image.mode, image.size, None), (0, image.height - 1)
     canvas.putpixel(corner, 1)
     mark, image.im = canvas.getpixel(corner), canvas.im
     image.load()
@@ -53,7 +53,7 @@ def _with_colour_key(data: bytes) -> Image.Image:
     samples = imagecodecs.png_decode(data)
     depth = 8 * samples.itemsize
     colour, mode = (samples[..., 0], "L") if samples.shape[2] == 2 else (samples[..., :3], "RGB")
-    return from_levels(eight_bits(colour, depth), mode, eight_bits(samples[..., -1], depth))
+    return with_alpha(from_levels(eight_bits(colour, depth), mode), eight_bits(samples[..., -1], depth))
 
 
 def _sound_chunks(data: bytes) -> tuple[dict[bytes, list[memoryview]], bytes]:

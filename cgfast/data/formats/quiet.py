@@ -5,8 +5,6 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 _decoding = ContextVar("decoding", default=False)
@@ -18,20 +16,21 @@ class _MatchesWhileDecoding(type):
 
 
 class DecodingWarning(Warning, metaclass=_MatchesWhileDecoding):
-    """In a warnings filter, stands for any warning that is raised within `quietly`."""
+    """In a warnings filter, stands for any warning that is raised within `Quiet`."""
 
 
 for _library in ("tifffile", "imagecodecs"):
     logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    # The first filter that matches decides, and others may have been put in front since the last call.
-    if not warnings.filters or warnings.filters[0][2] is not DecodingWarning:
-        warnings.simplefilter("ignore", DecodingWarning)
-    token = _decoding.set(True)
-    try:
-        yield
-    finally:
-        _decoding.reset(token)
+class Quiet:
+    """A context manager. It is a class because a generator's overhead shows on small JPEGs."""
+
+    def __enter__(self) -> None:
+        # The first filter that matches decides, and others may have been put in front since the last call.
+        if not warnings.filters or warnings.filters[0][2] is not DecodingWarning:
+            warnings.simplefilter("ignore", DecodingWarning)
+        self._token = _decoding.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        _decoding.reset(self._token)

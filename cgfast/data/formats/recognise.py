@@ -51,7 +51,7 @@ _IMAGES = (
     FileType("WEBP", "webp", rb"RIFF....WEBP"),
     CAMERA_RAW,
     FileType("TIFF", "tif tiff btf tf8", rb"II[*+]\0|MM\0[*+]"),
-    FileType("BMP", "bmp dib", rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0"),
+    FileType("BMP", "bmp dib", rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0"),
     FileType("GIF", "gif", rb"GIF8[79]a"),
     FileType("AVIF", "avif avifs", rb"....ftyp(avi[fs]|m[is]f1(....){1,8}?avi[fs])"),
     FileType("HEIC", "heic heif hif heics heifs", rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f[12])"),

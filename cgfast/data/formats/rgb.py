@@ -50,14 +50,13 @@ def eight_bits(samples: np.ndarray, depth: int) -> np.ndarray:
     return np.rint(samples * np.float32(255 / (2**depth - 1))).astype(np.uint8)
 
 
-def from_levels(
-    levels: np.ndarray, mode: str, alpha: np.ndarray | None = None, premultiplied: bool = False
-) -> Image.Image:
-    """An image of 8-bit `levels`, whose channels are those of the Pillow `mode`."""
+def from_levels(levels: np.ndarray, mode: str, raw_mode: str | None = None) -> Image.Image:
+    """An image in a Pillow `mode`, from H x W (x C) bytes that are laid out as that mode, or as `raw_mode`."""
     size = levels.shape[1], levels.shape[0]
-    image = Image.frombytes(mode, size, np.ascontiguousarray(levels).data)
-    if alpha is None:
-        return image
+    return Image.frombytes(mode, size, np.ascontiguousarray(levels).data, "raw", raw_mode or mode)
+
+
+def with_alpha(image: Image.Image, alpha: np.ndarray, premultiplied: bool = False) -> Image.Image:
     bands = *image.convert("RGB").split(), Image.fromarray(alpha)
     return Image.merge("RGBa" if premultiplied else "RGBA", bands)
 

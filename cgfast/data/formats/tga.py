@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image
 
 from cgfast.data.formats.limits import Reserve, admit
-from cgfast.data.formats.rgb import from_levels, on_white, upright
+from cgfast.data.formats.rgb import from_levels, on_white, upright, with_alpha
 
 _HEADER = struct.Struct("<BBBHHB4xHHBB")
 _MAPPED, _COLOUR, _GREY, _RUN_LENGTH = 1, 2, 3, 8
-_COLOUR_DEPTHS = (15, 16, 24, 32)
-_DEPTHS = {_MAPPED: (8, 16), _COLOUR: _COLOUR_DEPTHS, _GREY: (1, 8, 16)}
+_COLOUR_LAYOUTS = {15: "BGR;15", 16: "BGR;15", 24: "BGR", 32: "BGRX"}
+_DEPTHS = {_MAPPED: (8, 16), _COLOUR: tuple(_COLOUR_LAYOUTS), _GREY: (1, 8, 16)}
 # The corner of the first pixel (bottom left, bottom right, top left, top right), as an EXIF orientation.
 _ORIENTATIONS = (4, 3, 1, 2)
 _FOOTER, _ALPHA_TYPE_AT = b"TRUEVISION-XFILE.\0", 494
@@ -41,7 +41,7 @@ def is_tga(data: bytes) -> bool:
     if len(data) < _HEADER.size:
         return False
     header = _Header(*_HEADER.unpack_from(data))
-    if header.kind == _MAPPED and not (header.has_map and header.map_depth in _COLOUR_DEPTHS):
+    if header.kind == _MAPPED and not (header.has_map and header.map_depth in _COLOUR_LAYOUTS):
         return False
     return header.has_map <= 1 and header.depth in _DEPTHS.get(header.kind, ()) and header.width * header.height > 0
 
@@ -77,23 +77,23 @@ def _pixel_bytes(body: memoryview, header: _Header) -> np.ndarray:
 
 def _interpret(values: np.ndarray, header: _Header, data: bytes) -> Image.Image:
     depth = header.map_depth if header.kind == _MAPPED else header.depth
-    spare = None
     if header.kind == _GREY:
-        levels, mode = values[..., 0], "L"
-        spare = values[..., 1] if depth == 16 else None
-    elif depth >= 24:
-        levels, mode = values[..., 2::-1], "RGB"
-        spare = values[..., 3] if depth == 32 else None
+        image = from_levels(values[..., 0], "L")
     else:
-        size = header.width, header.height
-        levels, mode = np.asarray(Image.frombytes("RGB", size, values.tobytes(), "raw", "BGR;15")), "RGB"
-        opaque = values[..., 1] >> 7
-        spare = 255 * opaque if depth == 16 and opaque.any() else None  # many declare this bit and never set it
+        image = from_levels(values, "RGB", _COLOUR_LAYOUTS[depth])
+    if depth not in (16, 32):
+        return image
+    spare = values[..., -1]
+    if depth == 16 and header.kind != _GREY:
+        spare = 255 * (spare >> 7)
+        if not spare.any():  # many writers declare this one bit and never set it
+            return image
     # A header counts the alpha bits of a pixel, so few writers count those of a palette.
-    alpha_in_palette = header.kind == _MAPPED and depth == 32 and spare is not None and spare.any()
+    alpha_in_palette = header.kind == _MAPPED and depth == 32 and spare.any()
     alpha_type = _alpha_type(data, _STRAIGHT if header.descriptor & 15 or alpha_in_palette else _UNUSED)
-    alpha = spare if alpha_type in (_STRAIGHT, _PREMULTIPLIED) else None
-    return from_levels(levels, mode, alpha, alpha_type == _PREMULTIPLIED)
+    if alpha_type not in (_STRAIGHT, _PREMULTIPLIED):
+        return image
+    return with_alpha(image, spare, alpha_type == _PREMULTIPLIED)
 
 
 def _alpha_type(data: bytes, default: int) -> int:

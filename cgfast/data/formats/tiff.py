@@ -11,7 +11,7 @@ from PIL import Image
 from cgfast.data.formats import pillow
 from cgfast.data.formats.limits import Reserve, admit, check_size
 from cgfast.data.formats.recognise import CAMERA_RAW
-from cgfast.data.formats.rgb import NO_SCALE, ORIENTATION_TAG, eight_bits, from_levels, on_white, upright
+from cgfast.data.formats.rgb import NO_SCALE, ORIENTATION_TAG, eight_bits, from_levels, on_white, upright, with_alpha
 from cgfast.errors import BadImageError
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ _SENSOR_DATA = (32803, 34892)  # colour filter array, linear raw
 _UNCOMPRESSED, _JPEG = 1, 7
 _PILLOWS_COMPRESSIONS = (2, 3, 4, 6, 32771, 32809)  # fax, old-style JPEG, ThunderScan
 _UNSPECIFIED, _PREMULTIPLIED, _STRAIGHT = 0, 1, 2
+_PLANAR = 2
 _MAX_PLANES = 64
 _FULL_RANGE = (0, 255, 128, 255, 128, 255)
 
@@ -93,8 +94,11 @@ def _check_complete(page: "TiffPage", file_bytes: int) -> None:
         check_size(page.tilewidth, page.tilelength * page.tiledepth)
     if page.is_contiguous and not page.is_subsampled:  # read in one piece, which fails if any is missing
         return
-    pieces = zip(page.dataoffsets, page.databytecounts, strict=False)
-    if sum(0 < offset < offset + size <= file_bytes for offset, size in pieces) < math.prod(page.chunked):
+    needed = math.prod(page.chunked)
+    if page.planarconfig == _PLANAR and not any(page.extrasamples):  # planes that are not used may be left empty
+        needed -= needed // page.samplesperpixel * len(page.extrasamples)
+    pieces = zip(page.dataoffsets[:needed], page.databytecounts, strict=False)
+    if sum(0 < offset < offset + size <= file_bytes for offset, size in pieces) < needed:
         raise BadImageError("damaged TIFF (some of its pixel data are missing)")
 
 
@@ -126,6 +130,8 @@ def _read_ycbcr(data: bytes, page: "TiffPage") -> Image.Image:
 def _interpret(page: "TiffPage") -> Image.Image:
     stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes x H x W x samples, where one of the two is 1
     samples = np.moveaxis(stored[..., 0], 0, 2) if len(stored) > 1 else stored[0]
+    if samples.dtype == np.int8:  # viewers take these for plain bytes
+        samples = samples.view(np.uint8)
     # tifffile has scaled channels of unequal depths, such as 5-6-5, to 8 bits.
     depth = min(16, page.bitspersample) if isinstance(page.bitspersample, int) else 8
     photometric = _photometric(page)
@@ -146,14 +152,14 @@ def _interpret(page: "TiffPage") -> Image.Image:
     if premultiplied and photometric in (_WHITE_IS_ZERO, _CMYK):  # ink that is scaled by alpha is on white already
         return from_levels(levels, mode)
     alpha = eight_bits(samples[..., channels + place, None], depth)[..., 0]
-    return from_levels(levels, mode, alpha, premultiplied)
+    return with_alpha(from_levels(levels, mode), alpha, premultiplied)
 
 
 def _photometric(page: "TiffPage") -> int:
     """The colour space of the samples that tifffile gives."""
     if page.photometric == _YCBCR and page.samplesperpixel < 3:
         return _BLACK_IS_ZERO
-    if page.photometric == _YCBCR and page.compression == _JPEG and page.planarconfig == 1:
+    if page.photometric == _YCBCR and page.compression == _JPEG and page.planarconfig != _PLANAR:
         return _RGB
     if "PhotometricInterpretation" not in page.tags and page.samplesperpixel >= 3:
         return _RGB
