@@ -180,6 +180,13 @@ def test_avif_is_cropped_then_turned(orientation, channels):
     assert distance(pixels, shown(turned(samples[2:37, 6:37], orientation))) <= 3
 
 
+def test_avif_with_faulty_exif_is_read_and_turned():
+    tags = Image.Exif()
+    tags.update({271: "a maker", 274: 6})
+    data = encode(PIXELS, "AVIF", speed=10, exif=tags)
+    assert np.array_equal(decode(data.replace(b"MM\0*", b"????")).pixels, turned(pillow(data), 6))
+
+
 def test_avif_crop_outside_the_picture_is_ignored():
     data = encode(PIXELS, "AVIF", speed=10)
     assert np.array_equal(decode(with_crop(data, (56, 40), (30, 0, 40, 40))).pixels, pillow(data))

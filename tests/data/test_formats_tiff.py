@@ -185,7 +185,7 @@ def test_missing_data_are_refused(compression):
         (tiff(GREY.astype(np.int16) - 128, "minisblack"), "signed"),
         (tiff(GREY.astype(np.uint32) << 24, "minisblack"), "32-bit"),
         (retagged(tiff(PIXELS), PhotometricInterpretation=32845), "colour space LOGLUV"),
-        (retagged(tiff(PIXELS), Compression=32909), "compression PIXARLOG|damaged"),
+        (retagged(tiff(PIXELS), Compression=34661), "compression JBIG"),
         (retagged(tiff(PIXELS), ImageWidth=20_000, ImageLength=20_000), "200 megapixels"),
         (one_strip(imagecodecs.lzw_encode(GREY[:20].tobytes()), {258: 8, 259: 5, 262: 1}), "damaged"),
     ],

@@ -1,4 +1,4 @@
-"""Two facts from the container of AVIF and HEIC (ISO/IEC 23008-12) that their libraries do not hand out."""
+"""The parts of the container of AVIF and HEIC (ISO/IEC 23008-12) that their libraries give no access to."""
 
 import io
 from collections.abc import Iterator
@@ -43,6 +43,12 @@ def item_spans(data: bytes, item_type: bytes) -> list[tuple[int, int]]:
         if entry.version >= 2 and entry.take(4).to_bytes(4) == item_type:
             items.add(item)
     return [(offset, length) for item, offset, length in _locations(find_box(meta, b"iloc")) if item in items]
+
+
+def without_exif(data: bytes) -> bytes:
+    """The file with its EXIF items renamed to a type that readers pass over."""
+    listing = bytes(find_box(_meta(data), b"iinf"))
+    return data.replace(listing, listing.replace(b"\0\0Exif", b"\0\0skip"), 1)
 
 
 def _meta(data: bytes) -> memoryview:

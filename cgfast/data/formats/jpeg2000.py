@@ -27,8 +27,8 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
         raise BadImageError(f"a JPEG 2000 with {count} channels; save it as grey or RGB")
     components = list(struct.iter_unpack("3B", codestream[_COMPONENTS_AT : _COMPONENTS_AT + 3 * count]))
     depths = [(precision & 0x7F) + 1 for precision, _, _ in components]
-    # OpenJPEG holds every sample in 32 bits, twice.
-    admit(right - left, bottom - top, reserve, bytes_per_pixel=10 + 10 * count)
+    # OpenJPEG holds every sample in 32 bits.
+    admit(right - left, bottom - top, reserve, bytes_per_pixel=10 + 5 * count)
     if max(depths) > 16:
         raise BadImageError(NO_SCALE)
     # imagecodecs takes only channels of one depth and size.

@@ -22,7 +22,8 @@ def read(data: bytes, reserve: Reserve, file_format: str) -> np.ndarray:
 def open_image(data: bytes, reserve: Reserve, file_format: str) -> Image.Image:
     """Reads the header only."""
     image = Image.open(io.BytesIO(data), formats=[file_format])
-    admit(*image.size, reserve, bytes_per_pixel=18 if image.has_transparency_data else 10)
+    needs_copies = image.has_transparency_data or image.mode[0] == "I"
+    admit(*image.size, reserve, bytes_per_pixel=20 if needs_copies else 10)
     return image
 
 

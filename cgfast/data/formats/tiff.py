@@ -49,7 +49,7 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
         _check_supported(page)
         _check_complete(page, len(data))
         sample_bytes = page.nbytes // (page.imagewidth * page.imagelength)
-        admit(page.imagewidth, page.imagelength, reserve, bytes_per_pixel=16 + 3 * sample_bytes)
+        admit(page.imagewidth, page.imagelength, reserve, bytes_per_pixel=12 + 2 * sample_bytes)
         image = _read_ycbcr(data, page) if _needs_libtiff(page) else _interpret(page)
         return on_white(upright(image, _orientation(page)))
 
