@@ -25,54 +25,74 @@ def check_new(path: Path, overwrite: bool) -> None:
         raise CgfastError(f"{path} already exists; choose another name or add --overwrite")
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def sync(path: Path, contents: bool = True) -> None:
+    """Wait until a file, or a folder with its files, is on the disk."""
+    for each in (*path.iterdir(), path) if contents and path.is_dir() else (path,):
+        descriptor = os.open(each, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
+def partial_name(path: Path, tag: str) -> Path:
+    return path.with_name(f".{path.name}.{tag}.partial")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden name to write a file or folder under; on success it takes the place of `path`."""
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    _remove(partial)
+    partial = partial_name(path, os.urandom(6).hex())
     try:
         yield partial
-        for written in (*partial.iterdir(), partial) if partial.is_dir() else (partial,):
-            _sync(written)
+        sync(partial)
         if partial.is_dir() and path.is_dir():  # a rename cannot replace a folder
             old = path.rename(partial.with_suffix(".old"))
             partial.rename(path)
-            _remove(old)
+            remove(old)
         else:
             partial.replace(path)
-        _sync(path.parent)
+        sync(path.parent, contents=False)
     except OSError as error:
         if error.filename is None or str(error.filename).startswith(str(partial)):
             raise CgfastError(f"cannot write {path}: {error.strerror or error}") from error
         raise
     finally:
         if partial.exists():
-            _remove(partial)
+            remove(partial)
+
+
+@contextmanager
+def locked(path: Path, wait_s: float = 0) -> Iterator[None]:
+    """Be the only process, on any machine that shares the disk, to write `path`."""
+    from filelock import FileLock, Timeout
+
+    lock_path = path.with_name(f".{path.name}.lock")
+    try:
+        held = FileLock(lock_path).acquire(timeout=wait_s)
+    except Timeout as error:
+        raise CgfastError(f"another process is writing {path}; wait for it, or choose another name") from error
+    with held:
+        try:
+            yield
+        finally:
+            lock_path.unlink(missing_ok=True)
 
 
 def remove_abandoned(path: Path) -> None:
-    """Delete what killed processes left half-written under the hidden names of `path`."""
-    import psutil
-
+    """Delete what killed processes left half-written under the hidden names of `path`. Hold a lock on it."""
     for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        if (pid := partial.name[len(path.name) + 2 : -len(".partial")]).isdigit() and not psutil.pid_exists(int(pid)):
-            _remove(partial)
+        if "." not in partial.name[len(path.name) + 2 : -len(".partial")]:  # else it belongs to a longer name
+            remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:

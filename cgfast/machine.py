@@ -76,9 +76,14 @@ def collect_garbage_rarely() -> None:
 
 
 def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 4
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int,
+    ahead: int = 4,
+    stop: Callable[[], None] = lambda: None,
 ) -> Generator[R, None, None]:
-    """Like `map`, on threads, with at most `ahead` items a thread in flight. Closing it stops the threads."""
+    """Like `map`, on threads, with at most `ahead` items a thread in flight. Closing it stops the threads, after
+    `stop` has woken any that wait."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="cgfast")
     pending: deque[Future[R]] = deque()
     try:
@@ -89,6 +94,7 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
+        stop()
         pool.shutdown(cancel_futures=True)
 
 

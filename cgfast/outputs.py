@@ -1,10 +1,12 @@
 """The names of what cgfast writes, so that every command knows it when it is given in the wrong place."""
 
+import re
 from pathlib import Path
 
 from cgfast.errors import CgfastError
 
 CATALOG, MODEL = "catalog.cgfast", "model.safetensors"
+SHARD_NAME = re.compile(r"shard-\d{5}\.(tar|idx)")
 CURVES, FIGURES, HEATMAP_SUFFIX = "curves.png", "figures.png", ".heatmap.png"
 
 

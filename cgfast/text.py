@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 
 # Controls, line separators, changes of direction, and bytes of a file name that are not UTF-8.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA_STARTS = tuple("=+-@")
+_GUARDED = tuple(f"'{start}" for start in _FORMULA_STARTS)
 
 
 def printable(value: object) -> str:
@@ -18,10 +20,15 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """CSV in which no cell runs as a formula: spreadsheets show a cell that starts with ' as text."""
     out = io.StringIO()
     csv.writer(out).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell for cell in row]
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
         for row in ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     )
     return out.getvalue()
+
+
+def without_formula_guard(cell: str) -> str:
+    """A cell as it was before `csv_text` wrote it."""
+    return cell[1:] if cell.startswith(_GUARDED) else cell
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

@@ -23,7 +23,13 @@ from cgfast.seeds import permutation
 
 ROOT = Path(__file__).resolve().parents[1]
 PACK = ROOT / "gpu-pack"
-WHEELS = ("simplejpeg", "kornia", "kornia_rs")  # what an image for deep learning usually lacks
+WHEELS = (
+    "simplejpeg",
+    "kornia",
+    "kornia_rs",
+    "beautifulsoup4",
+    "soupsieve",
+)  # what an image for deep learning usually lacks
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
 SPARE_BYTES = 2**20  # for the edits of a working day
 LABELLED_SHARE = 0.12

@@ -14,8 +14,9 @@ from cgfast.bench.images import scratch_images
 from cgfast.bench.loader import our_stream, steady
 from cgfast.bench.timing import Settings, Turn, race, repeatedly, report
 from cgfast.data.convert import Options, convert
-from cgfast.data.dataset import Dataset, MappedFile
+from cgfast.data.dataset import Dataset
 from cgfast.data.opening import open_dataset
+from cgfast.data.store.mapped import MappedFile
 from cgfast.loading.loader import Batch
 from cgfast.loading.transfer import resolve_device, waiter
 from cgfast.manipulations.task import PretextTask

@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
 
     parser = command(commands, "predict", predict)
     _detector_options(parser)
-    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="images, folders or datasets")
+    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="images, folders, manifests or datasets")
     parser.add_argument("--heatmap", metavar="FOLDER", type=Path, help="draw there which regions look rendered")
     switch(parser, "--overwrite", "replace heat maps")
     formats = parser.add_mutually_exclusive_group()

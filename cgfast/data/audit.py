@@ -1,6 +1,7 @@
 """`cgfast inspect`: what a dataset holds, what it repeats, and whether it is intact."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from cgfast.data import shortcuts
-from cgfast.data.dataset import JPEG, RAW, Dataset, MappedFile
+from cgfast.data.copies import copy_numbers
+from cgfast.data.dataset import JPEG, RAW, Dataset
 from cgfast.data.decode import FORMATS
 from cgfast.data.store.catalog import checksum, damaged
+from cgfast.data.store.mapped import MappedFile
 from cgfast.text import some
+
+SIZE_COLUMNS = ("width", "height", "bytes")
 
 
 def _spread(values: np.ndarray) -> dict[str, int] | None:
@@ -32,13 +37,25 @@ def _profile(data: Dataset, members: np.ndarray) -> dict[str, Any]:
     }
 
 
+def _sets(numbers: np.ndarray) -> list[list[int]]:
+    """The positions that share a number."""
+    _, inverse, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    sets = defaultdict(list)
+    for index in np.flatnonzero(counts[inverse] > 1).tolist():
+        sets[inverse[index]].append(index)
+    return list(sets.values())
+
+
 def duplicates(data: Dataset) -> list[list[str]]:
     """Sets of paths that have exactly the same pixels."""
-    _, inverse, counts = np.unique(data.records["digest"], return_inverse=True, return_counts=True)
-    sets = defaultdict(list)
-    for index in np.flatnonzero(counts[inverse] > 1):
-        sets[inverse[index]].append(data.paths[index])
-    return list(sets.values())
+    return [[data.paths[index] for index in members] for members in _sets(data.records["digest"])]
+
+
+def near_copies(data: Dataset) -> list[list[str]]:
+    """Sets of paths that show one picture, not all with the same pixels."""
+    digests = data.records["digest"]
+    sets = _sets(copy_numbers(digests, data.appearances))
+    return [[data.paths[index] for index in members] for members in sets if len(set(digests[members])) > 1]
 
 
 def all_digests(records: np.ndarray) -> np.ndarray:
@@ -51,12 +68,32 @@ def found_in(records: np.ndarray, digests: np.ndarray) -> np.ndarray:
 
 
 def overlap(data: Dataset, other: Dataset) -> dict[str, Any]:
-    """The images and groups of `data` that `other` has too."""
+    """The images and groups of `data` that `other` has too, and the pairs of near copies between them."""
+    is_same = found_in(data.records, all_digests(other.records))
+    numbers = copy_numbers(
+        np.concatenate([data.records["digest"], other.records["digest"]]),
+        np.concatenate([data.appearances, other.appearances]),
+    ).tolist()
+    twins = dict(zip(numbers[len(data) :], other.paths, strict=True))
     return {
         "with": other.name,
-        "images": [data.paths[i] for i in np.flatnonzero(found_in(data.records, all_digests(other.records)))],
+        "images": [data.paths[i] for i in np.flatnonzero(is_same)],
+        "near_copies": [[data.paths[i], twins[numbers[i]]] for i in np.flatnonzero(~is_same) if numbers[i] in twins],
         "groups": sorted(set(data.groups or ()) & set(other.groups or ()) - {""}),
     }
+
+
+def sample_rows(datasets: Sequence[Dataset]) -> Iterator[Sequence[object]]:
+    """A header, then a row a sample. It can be edited and given back as a manifest or a --list."""
+    keys = list(dict.fromkeys(["group", *(key for data in datasets for key in data.catalog.columns)]))
+    keys = [key for key in keys if key not in (*SIZE_COLUMNS, "dataset")]  # from an earlier list, so out of date
+    origin = ["dataset"] if len(datasets) > 1 else []
+    yield "path", "label", *keys, *SIZE_COLUMNS, *origin
+    for data in datasets:
+        labels = [data.classes[label] if label >= 0 else "" for label in data.labels.tolist()]
+        columns = [data.catalog.columns.get(key, [""] * len(data)) for key in keys]
+        numbers = (values.tolist() for values in (data.widths, data.heights, data.samples["size"]))
+        yield from zip(data.paths, labels, *columns, *numbers, *([data.name] * len(data) for _ in origin), strict=True)
 
 
 def summarize(data: Dataset) -> dict[str, Any]:
@@ -75,6 +112,7 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "processing": asdict(data.catalog.processing),
         "conversion": data.catalog.conversion,
         "duplicates": duplicates(data),
+        "near_copies": near_copies(data),
         "metadata_only": score,
         "warning": shortcuts.warning(score) if score else None,
     }
@@ -90,7 +128,6 @@ def verify(data: Dataset) -> str:
         if not path.is_file():
             raise damaged(root, f"{name} is missing")
         if checksum(MappedFile(path).bytes[start : None if name else stop or None]) != expected:
-            checksums = data.records["checksum"].tolist()
-            hurt = [data.paths[i] for i in range(len(data)) if checksum(data.stored(i)) != checksums[i]]
+            hurt = [data.paths[index] for index in range(len(data)) if not data.integrity.is_sound(index)]
             raise damaged(path, f"wrong checksum in {some(hurt)}" if hurt else "wrong checksum between the images")
     return "every byte matches its checksum"

@@ -1,21 +1,21 @@
 """A dataset in any format: a table of where each image lies, and a catalog."""
 
-import mmap
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from cgfast.data.copies import copy_numbers, perceptual_hash
 from cgfast.data.decode import MAX_PIXELS, Decoded, decode
 from cgfast.data.jpeg.codec import decode_jpeg
 from cgfast.data.processing import Processing
 from cgfast.data.reading import read_file
 from cgfast.data.splits import group_numbers
-from cgfast.data.store.catalog import RECORD, Catalog, checksum, damaged, describe
+from cgfast.data.store.catalog import RECORD, Catalog, checksum, damaged, describe, pixel_digest
+from cgfast.data.store.integrity import Integrity
+from cgfast.data.store.mapped import MappedFile
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.machine import cores, ordered_map
 
@@ -34,17 +34,7 @@ SAMPLE = np.dtype(
 )
 
 
-class MappedFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                raise damaged(path, "it is empty")
-            self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.bytes = np.frombuffer(self.mapping, np.uint8)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MappedFile, (self.path,)
+_CHANGED = "the file has changed since it was opened"
 
 
 class Dataset:
@@ -61,6 +51,7 @@ class Dataset:
         self.name, self.samples, self.stores, self.catalog = name, samples, stores, catalog
         self.pending = pending or Processing()
         """Steps that are applied as images are read."""
+        self.integrity = Integrity(samples, stores, catalog)
         self.classes, self.paths = catalog.classes, catalog.paths
         self.labels = samples["label"].copy()
         self.widths, self.heights = samples["width"].astype(np.int64), samples["height"].astype(np.int64)
@@ -75,12 +66,25 @@ class Dataset:
         return f"<Dataset {self.name}: {len(self):,} images, {len(self.classes)} classes>"
 
     def stored(self, index: int) -> np.ndarray:
-        """The sample's bytes as they are stored, read-only."""
-        offset, size, _, number, *_ = self.samples[index].item()
+        """The sample's bytes as they are stored, read-only. When done with them, call `integrity.confirm`."""
+        offset, size, _, number, *_, mode = self.samples[index].item()
         store = self.stores[number]
-        if isinstance(store, Path):
-            return np.frombuffer(read_file(store), np.uint8)
-        return store.bytes[offset : offset + size]
+        if isinstance(store, MappedFile):
+            self.integrity.check(index)
+            return store.bytes[offset : offset + size]
+        data = read_file(store)
+        if mode == JPEG and checksum(data) != self.records["checksum"][index]:
+            raise BadImageError(_CHANGED)
+        return np.frombuffer(data, np.uint8)
+
+    def file(self, index: int) -> np.ndarray:
+        """A sound copy of the stored bytes."""
+        try:
+            data = self.stored(index).copy()
+        except BadImageError as error:
+            raise self.error_at(index, error) from error
+        self.integrity.confirm(index)
+        return data
 
     def image(self, index: int) -> np.ndarray:
         """uint8, H x W x 3."""
@@ -89,15 +93,19 @@ class Dataset:
             data = self.stored(index)
             if mode == JPEG:
                 pixels = decode_jpeg(data, height, width)
+            elif mode == RAW:
+                pixels = data.reshape(height, width, 3).copy()
             else:
-                pixels = data.reshape(height, width, 3).copy() if mode == RAW else decode(data.tobytes()).pixels
-            if width and pixels.shape[:2] != (height, width):
-                raise BadImageError("the file has changed since it was opened")
+                pixels = decode(data.tobytes(), name=self.paths[index]).pixels
+                if width and pixel_digest(pixels) != self.records["digest"][index]:
+                    raise BadImageError(_CHANGED)
+            self.integrity.confirm(index)
             return self.pending.apply(pixels)
         except BadImageError as error:
             raise self.error_at(index, error) from error
 
     def error_at(self, index: int, error: Exception) -> CgfastError:
+        self.integrity.confirm(index)  # a rewritten file is the likelier cause, and says so itself
         return CgfastError(f"{self.name}: cannot read {self.paths[index]} (sample {index}): {error}")
 
     @property
@@ -116,7 +124,7 @@ class Dataset:
         if self.catalog.records is not None:
             return self.catalog.records
 
-        def examine(index: int) -> tuple[Any, ...]:
+        def examine(index: int) -> np.ndarray:
             data, pixels = self.stored(index), self.image(index)
             raw = self.samples["mode"][index] == RAW
             image = Decoded(pixels, "unknown", len(data)) if raw else decode(data.tobytes())
@@ -125,9 +133,20 @@ class Dataset:
         return np.fromiter(ordered_map(examine, range(len(self)), cores()), RECORD)
 
     @cached_property
+    def appearances(self) -> np.ndarray:
+        """A perceptual hash a sample. For a dataset of format version 1, this decodes every image."""
+        hashes = self.records["appearance"].copy()
+        unknown = np.flatnonzero(~hashes.any(1)).tolist()
+        found = ordered_map(lambda index: perceptual_hash(self.image(index)), unknown, cores())
+        for index, appearance in zip(unknown, found, strict=True):
+            hashes[index] = appearance
+        return hashes
+
+    @cached_property
     def group_numbers(self) -> np.ndarray:
-        """A number a sample, shared by those of one group and by exact copies."""
-        return group_numbers(len(self), self.groups, self.records["digest"])
+        """A number a sample, shared by those of one group and by copies of one picture."""
+        appearances = None if self.catalog.conversion.get("exact_copies") else self.records["appearance"]
+        return group_numbers(len(self), self.groups, copy_numbers(self.records["digest"], appearances))
 
     def fingerprint(self) -> str:
         """The same for the same pixels and labels in the same order, whatever the file's name or format."""
@@ -194,6 +213,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         [path for part in parts for path in part.paths],
         columns,
         first.catalog.processing,
+        {"exact_copies": all(part.catalog.conversion.get("exact_copies") for part in parts)},
         records=np.concatenate([part.records for part in parts]) if known else None,
     )
     return Dataset(" + ".join(part.name for part in parts), np.concatenate(tables), stores, catalog)

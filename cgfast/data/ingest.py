@@ -1,23 +1,30 @@
 """Reading a source's images in order, on threads, into the rows of a dataset."""
 
-from collections.abc import Callable, Container, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cgfast.data.dataset import JPEG, OTHER, RAW, SAMPLE
-from cgfast.data.decode import decode
+from cgfast.data.copies import perceptual_hash
+from cgfast.data.dataset import JPEG, OTHER, RAW, SAMPLE, Dataset
+from cgfast.data.decode import Decoded, decode
+from cgfast.data.in_flight import InFlight, default_budget_bytes
 from cgfast.data.jpeg import tiles
 from cgfast.data.processing import Processing
 from cgfast.data.sources.entries import Entry, Kind
 from cgfast.data.store.catalog import RECORD, Catalog, describe
-from cgfast.errors import BadImageError, CgfastError
+from cgfast.errors import BadImageError, CgfastError, StorageError
 from cgfast.machine import cores, ordered_map
 from cgfast.terminal import Progress
 
-DIGEST = list(RECORD.fields or ()).index("digest")
+_HISTORY = ("bytes_per_pixel", "format", "quality")
+_WORKING_BYTES_A_PIXEL = 12  # to resize or recompress an image
+
+Reserve = Callable[[int], None]
+"""Waits until there is room for that many bytes beside the file's own."""
 
 
 class Prepared(NamedTuple):
@@ -26,15 +33,33 @@ class Prepared(NamedTuple):
     height: int
     mode: int
     tiled: bool
-    record: tuple[Any, ...]
+    record: np.ndarray
 
 
-class Ingested(NamedTuple):
+@dataclass
+class Ingested:
+    """A row for each image that was kept."""
+
+    entries: list[Entry]
     samples: np.ndarray
-    catalog: Catalog
-    kept: list[Entry]
-    skipped: list[tuple[str, str]]
-    """(path, reason)"""
+    records: np.ndarray | None
+    tiled: np.ndarray
+    skipped: list[tuple[Entry, str]]
+    """Each with its reason."""
+
+    def take(self, rows: np.ndarray) -> "Ingested":
+        records = None if self.records is None else self.records[rows]
+        return Ingested([self.entries[row] for row in rows.tolist()], self.samples[rows], records, self.tiled[rows], [])
+
+    def label(self, classes: list[str], processing: Processing) -> Catalog:
+        """Number the samples' labels by `classes`, and return the catalog that goes with them."""
+        classes = classes if self.entries[0].label else []
+        numbers = {name: number for number, name in enumerate(classes)}
+        self.samples["label"] = [numbers.get(entry.label, -1) for entry in self.entries]
+        keys = sorted({key for entry in self.entries for key in entry.columns or ()})
+        columns = {key: [(entry.columns or {}).get(key, "") for entry in self.entries] for key in keys}
+        paths = [entry.path for entry in self.entries]
+        return Catalog(classes, paths, columns, processing, {"tiled": int(self.tiled.sum())}, records=self.records)
 
 
 @dataclass(frozen=True)
@@ -45,25 +70,65 @@ class Ingester:
     strict: bool = False
     workers: int | None = None
 
-    def prepare(self, data: bytes) -> Prepared:
-        source = decode(data)
-        image, data = self.processing.apply_to_file(source, data)
+    def _prepare(self, source: Decoded, data: bytes, steps: Processing, reserve: Reserve) -> Prepared:
+        if steps:
+            width, height = steps.size(source.pixels.shape[1], source.pixels.shape[0])
+            reserve(_WORKING_BYTES_A_PIXEL * max(width * height, source.pixels.size // 3))
+        image, data = steps.apply_to_file(source, data)
         height, width = image.pixels.shape[:2]
         if self.raw or not image.plain_jpeg:
             pixels = image.pixels.reshape(-1)
             return Prepared(pixels, width, height, RAW, False, describe(source, image, pixels))
         tiled = None
         if self.jpegtran and width * height >= tiles.MIN_PIXELS:
+            reserve(3 * image.pixels.size)  # a second decoding, and the comparison
             tiled = tiles.add_tiles(self.jpegtran, data, image.plain_jpeg, image.pixels)
         return Prepared(tiled or data, width, height, JPEG, bool(tiled), describe(source, image, tiled or data))
 
-    def _attempt(self, job: tuple[Entry, Callable[[], bytes]]) -> Prepared | str:
-        entry, read = job
+    def _carry_over(self, dataset: Dataset, index: int, data: bytes, reserve: Reserve) -> Prepared:
+        """A dataset's sample keeps its bytes and is not decoded, unless the options change it."""
+        *_, width, height, mode = dataset.samples[index].item()
+        known = np.array(dataset.records[index])
+        steps = self.processing.remaining(dataset.catalog.processing, dataset.name)
+        must_change = bool(steps) or (self.raw and mode != RAW)
+        if must_change or not known["appearance"].any():
+            reserve(3 * width * height)
+            pixels = dataset.image(index)
+            if not known["appearance"].any():
+                known["appearance"] = perceptual_hash(pixels)
+        if not must_change:
+            tiled = mode == JPEG and bool(dataset.catalog.conversion.get("tiled")) and tiles.has_tiles(data)
+            return Prepared(data, width, height, mode, tiled, known)
+        prepared = self._prepare(Decoded(pixels, "unknown", len(data)), data, steps, reserve)
+        for key in ("source_digest", "appearance", *(() if steps.jpeg_quality else _HISTORY)):
+            prepared.record[key] = known[key]
+        return prepared
+
+    def _attempt(self, in_flight: InFlight, in_order: bool, numbered: tuple[int, Entry]) -> Prepared | str:
+        """The sample, or why there is none."""
+        job, entry = numbered
         try:
-            return self.prepare(read())
+            with in_flight.turn(job) if in_order else nullcontext():
+                in_flight.hold(job, entry.size())
+                data = entry.read()
+
+            def reserve(size_bytes: int) -> None:
+                in_flight.hold(job, len(data) + size_bytes)
+
+            if isinstance(entry.origin, tuple):
+                prepared = self._carry_over(*entry.origin, data, reserve)
+            else:
+                prepared = self._prepare(decode(data, reserve, name=entry.path), data, self.processing, reserve)
+            in_flight.hold(job, len(prepared.data))
+            return prepared
+        except StorageError as error:
+            raise CgfastError(
+                f"cannot read {entry.path}: {error}. It was there a moment ago, so the source or its disk is failing; "
+                "nothing was written"
+            ) from error
         except BadImageError as error:
             return str(error)
-        except ImportError:
+        except (CgfastError, ImportError, MemoryError):
             raise
         except Exception as error:
             raise CgfastError(f"failed on {entry.path}: {type(error).__name__}: {error}") from error
@@ -71,60 +136,46 @@ class Ingester:
     def run(
         self,
         entries: Sequence[Entry],
-        classes: list[str],
         title: str,
         store: Callable[[np.void, Any], None] | None = None,
         in_order: bool = False,
-        taken: Container[int] = (),
     ) -> Ingested:
-        """Decode every entry in full, and hand those that are sound, and whose digest is not `taken`, to `store`."""
-        classes = classes if entries[0].label else []
-        numbers = {name: number for number, name in enumerate(classes)}
+        """Decode every entry in full, and hand those that are sound to `store`."""
         samples, records = np.zeros(len(entries), SAMPLE), np.zeros(len(entries), RECORD)
+        tiled = np.zeros(len(entries), bool)
         kept: list[Entry] = []
-        skipped, tiled = [], 0
-        jobs = ((entry, _read_now(entry) if in_order else entry.read) for entry in entries)
-        results = ordered_map(self._attempt, jobs, self.workers or cores() + 1)  # one more, for the waits on disks
+        skipped = []
+        in_flight = InFlight(default_budget_bytes())
+        threads = self.workers or cores() + 1  # one more, for the waits on disks
+        results = ordered_map(
+            partial(self._attempt, in_flight, in_order), enumerate(entries), threads, stop=in_flight.close
+        )
         with closing(results), Progress(title, len(entries)) as progress:
-            for entry, result in zip(entries, results, strict=True):
-                progress.advance()
+            for entry in entries:
+                result, row = next(results), len(kept)
                 if isinstance(result, str):
                     if self.strict:
                         raise CgfastError(f"cannot use {entry.path}: {result} (without --strict it would be skipped)")
-                    skipped.append((entry.path, result))
-                    continue
-                if result.record[DIGEST] in taken:
-                    skipped.append((entry.path, "has the same pixels as an image of an earlier split"))
-                    continue
-                row, label = len(kept), numbers.get(entry.label, -1)
-                samples[row] = 0, len(result.data), label, 0, result.width, result.height, result.mode
-                records[row] = result.record
-                if store:
-                    store(samples[row], result.data)
-                kept.append(entry)
-                tiled += result.tiled
+                    skipped.append((entry, result))
+                else:
+                    samples[row] = 0, len(result.data), -1, 0, result.width, result.height, result.mode
+                    records[row], tiled[row] = result.record, result.tiled
+                    if store:
+                        store(samples[row], result.data)
+                    kept.append(entry)
+                del result
+                in_flight.leave()
+                progress.advance()
         if not kept:
-            raise CgfastError(f"no usable image among {len(entries):,}; the first, {skipped[0][0]}: {skipped[0][1]}")
-        keys = sorted({key for entry in kept for key in entry.columns or ()})
-        columns = {key: [(entry.columns or {}).get(key, "") for entry in kept] for key in keys}
-        paths = [entry.path for entry in kept]
-        catalog = Catalog(classes, paths, columns, self.processing, {"tiled": tiled}, records=records[: len(kept)])
-        return Ingested(samples[: len(kept)], catalog, kept, skipped)
+            first, reason = skipped[0]
+            raise CgfastError(f"no usable image among {len(entries):,}; the first, {first.path}: {reason}")
+        return Ingested(kept, samples[: len(kept)], records[: len(kept)], tiled[: len(kept)], skipped)
 
 
-def listing(entries: Sequence[Entry], classes: list[str]) -> Ingested:
-    """The same rows without reading a file, so with no sizes, records or columns."""
+def listing(entries: Sequence[Entry]) -> Ingested:
+    """The same rows without reading a file, so with no sizes or records."""
     kept = [entry for entry in entries if entry.kind is Kind.IMAGE]
-    classes = classes if kept[0].label else []
-    numbers, samples = {name: number for number, name in enumerate(classes)}, np.zeros(len(kept), SAMPLE)
-    samples["label"], samples["mode"] = [numbers.get(entry.label, -1) for entry in kept], OTHER
-    skipped = [(entry.path, entry.problem) for entry in entries if entry.kind is Kind.UNREADABLE]
-    return Ingested(samples, Catalog(classes, [entry.path for entry in kept]), kept, skipped)
-
-
-def _read_now(entry: Entry) -> Callable[[], bytes]:
-    try:
-        data = entry.read()
-    except BadImageError:
-        return entry.read  # fails again, where failures are handled
-    return lambda: data
+    samples = np.zeros(len(kept), SAMPLE)
+    samples["mode"] = OTHER
+    skipped = [(entry, entry.problem) for entry in entries if entry.kind is not Kind.IMAGE]
+    return Ingested(kept, samples, None, np.zeros(len(kept), bool), skipped)

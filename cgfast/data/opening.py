@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
 from cgfast.data.ingest import Ingester, listing
-from cgfast.data.sources.entries import ARCHIVE_NAME, SPLITS, Entry
-from cgfast.data.sources.find import MANIFEST_SUFFIXES, find_images
+from cgfast.data.processing import Processing
+from cgfast.data.sources.entries import ARCHIVE_NAME, Entry, has_source_name
+from cgfast.data.sources.find import find_images
+from cgfast.data.sources.source import SourceOptions
+from cgfast.data.splits import SPLITS
 from cgfast.data.store.beton import read_beton
+from cgfast.data.store.destination import finish_replacing
 from cgfast.data.store.shards import read_shards
 from cgfast.errors import CgfastError
 from cgfast.outputs import CATALOG
@@ -37,42 +40,54 @@ def open_dataset(data: Data, split: str | None = None, *, check: bool = True) ->
             raise CgfastError("no dataset was given")
         parts = [open_dataset(each, split, check=check) for each in data]
         return parts[0] if len(parts) == 1 else concatenate(parts)
-    found = open_splits(Path(data), SPLITS if split == ALL else [split] if split else [], check)
+    found = open_splits(Path(data), SPLITS if split == ALL else [split] if split else None, check)
     if not found:
-        raise CgfastError(f"{data} has splits, but no {split} split" if split else f"{data} has splits; choose one")
+        raise CgfastError(f"{data} has splits, but no {split} split")
     return open_dataset(list(found.values()))
 
 
-def open_splits(path: Path, wanted: Sequence[str], check: bool = True) -> dict[str, Dataset]:
-    """Those of the wanted splits that `path` has; or, if it has none at all, the whole of it under ""."""
+def open_converted(path: Path) -> Dataset | None:
+    """The dataset at `path`, or None if that is a source of loose images."""
+    finish_replacing(path)
     if not path.exists():
         parts = sorted(each.name for each in path.parent.glob("*") if each.stem.startswith(f"{path.stem}-"))
         raise CgfastError(f"{path} does not exist" + (f"; beside it are {', '.join(parts[:3])}" if parts else ""))
     if (path / CATALOG).is_file():
-        return {"": read_shards(path)}
-    if path.is_file() and path.suffix.lower() not in (*MANIFEST_SUFFIXES, ".txt"):
-        if ARCHIVE_NAME.search(path.name):
-            raise CgfastError(f"{path} is an archive; run cgfast convert on it first")
-        return {"": read_beton(path)}
-    source = find_images(path)
-    for message in source.notes:
+        return read_shards(path)
+    return None if path.is_dir() or has_source_name(path.name) else read_beton(path)
+
+
+def open_splits(
+    path: Path, wanted: Sequence[str] | None, check: bool = True, options: SourceOptions | None = None
+) -> dict[str, Dataset]:
+    """Those of the wanted splits that `path` has; or, if it has none at all, the whole of it under "".
+    With `wanted` None, it must not have several."""
+    if (data := open_converted(path)) is not None:
+        return {"": data}
+    if ARCHIVE_NAME.search(path.name) and path.is_file():
+        raise CgfastError(f"{path} is an archive; run cgfast convert on it first")
+    source = find_images(path, options)
+    for message in source.notes + source.losses:
         note(message)
+    splits = source.splits()
+    if wanted is None and len(splits) > 1:
+        raise CgfastError(f"{path} has splits; choose one")
     return {
         split: _open_loose(f"{path} ({split})" if split else str(path), entries + source.skipped, source.classes, check)
-        for split, entries in source.splits().items()
-        if split in ("", *wanted)
+        for split, entries in splits.items()
+        if wanted is None or split in ("", *wanted)
     }
 
 
 def _open_loose(name: str, entries: list[Entry], classes: list[str], check: bool) -> Dataset:
     if any(entry.size_bytes >= 0 for entry in entries):
         raise CgfastError(f"{name} holds archives; run cgfast convert on it first")
-    read = partial(Ingester().run, title="checking images") if check else listing
-    samples, catalog, kept, skipped = read(entries, classes)
-    if skipped:
-        note(f"{name}: left out {len(skipped):,} unreadable files, such as {skipped[0][0]}: {skipped[0][1]}")
+    read = Ingester().run(entries, "checking images") if check else listing(entries)
+    if read.skipped:
+        first, reason = read.skipped[0]
+        note(f"{name}: left out {len(read.skipped):,} unreadable files, such as {first.path}: {reason}")
+    catalog, samples = read.label(classes, Processing()), read.samples
     samples["store"] = np.arange(len(samples))
     samples["mode"][samples["mode"] != JPEG] = OTHER
-    return Dataset(
-        name, samples, [entry.origin.absolute() for entry in kept if isinstance(entry.origin, Path)], catalog
-    )
+    files = [entry.origin.absolute() for entry in read.entries if isinstance(entry.origin, Path)]
+    return Dataset(name, samples, files, catalog)

@@ -12,11 +12,24 @@ def check_file_size(size_bytes: int) -> None:
         raise BadImageError("larger than the limit of 2 GiB a file")
 
 
-def read_file(path: Path) -> bytes:
+def failure(error: OSError) -> BadImageError:
+    if isinstance(error, PermissionError):
+        return BadImageError(error.strerror)
+    return StorageError(error.strerror or str(error))
+
+
+def file_size(path: Path) -> int:
     try:
-        check_file_size(path.stat().st_size)
-        return path.read_bytes()
-    except PermissionError as error:
-        raise BadImageError(error.strerror) from error
+        size_bytes = path.stat().st_size
     except OSError as error:
-        raise StorageError(error.strerror or str(error)) from error
+        raise failure(error) from error
+    check_file_size(size_bytes)
+    return size_bytes
+
+
+def read_file(path: Path) -> bytes:
+    file_size(path)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise failure(error) from error

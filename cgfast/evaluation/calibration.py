@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cgfast.data.sources.names import names_photos
 from cgfast.errors import CgfastError, check_choice
 
-PHOTO_NAMES = ("photo", "photos", "photograph", "photographs", "ni", "natural", "real", "pg", "authentic", "none")
 TEMPERATURES = np.geomspace(0.25, 20, 200)
 
 
@@ -37,7 +37,7 @@ def photo_class(classes: Sequence[str], name: str | None) -> int | None:
     if name is not None:
         check_choice("--photo-class", name, classes)
         return classes.index(name)
-    found = [number for number, each in enumerate(classes) if each.lower() in PHOTO_NAMES]
+    found = [number for number, each in enumerate(classes) if names_photos(each) or each.lower() == "none"]
     return found[0] if len(found) == 1 else None
 
 

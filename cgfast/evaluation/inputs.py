@@ -1,7 +1,8 @@
-"""What `Detector.predict` accepts: files, folders, datasets, arrays and Pillow images."""
+"""What `Detector.predict` accepts: files, folders, manifests, datasets, arrays and Pillow images."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +14,11 @@ from cgfast.data.dataset import Dataset
 from cgfast.data.decode import MAX_PIXELS, decode, to_rgb
 from cgfast.data.opening import open_dataset
 from cgfast.data.processing import Processing
-from cgfast.data.sources.entries import Entry, Kind, unreadable
+from cgfast.data.sources.entries import Entry, Kind, is_table, unreadable
 from cgfast.data.sources.folders import walk
+from cgfast.data.sources.manifest import read_manifest
+from cgfast.data.sources.source import SourceOptions
+from cgfast.data.store.destination import finish_replacing
 from cgfast.errors import BadImageError, CgfastError
 from cgfast.outputs import HEATMAP_SUFFIX, is_converted
 
@@ -27,8 +31,10 @@ class Input(NamedTuple):
 
 
 def expand(given: Any, processing: Processing) -> Iterator[Input]:
-    if isinstance(given, str | os.PathLike) and is_converted(Path(given)):
-        given = open_dataset(given)
+    if isinstance(given, str | os.PathLike):
+        finish_replacing(Path(given))
+        if is_converted(Path(given)):
+            given = open_dataset(given)
     if isinstance(given, Dataset):
         steps = processing.remaining(given.processing, given.name)
         yield from (Input(path, partial(given.image, index), steps) for index, path in enumerate(given.paths))
@@ -48,12 +54,16 @@ def expand(given: Any, processing: Processing) -> Iterator[Input]:
 
 
 def _entries(path: Path) -> Iterator[Entry]:
+    if is_table(path):
+        for entry in read_manifest(path, SourceOptions(unlabelled=True), missing_ok=True).entries:
+            yield replace(entry, path=str(path.parent / entry.path))
+        return
     if not path.is_dir():
         yield Entry(str(path), path)
         return
     empty = True
     for entry in walk(path, f"{path}/".removeprefix("./")):
-        if entry.kind in (Kind.IMAGE, Kind.UNREADABLE) and not entry.path.endswith(HEATMAP_SUFFIX):
+        if entry.kind in (Kind.IMAGE, Kind.UNREADABLE, Kind.LOST_FOLDER) and not entry.path.endswith(HEATMAP_SUFFIX):
             empty = False
             yield entry
     if empty:
@@ -61,7 +71,7 @@ def _entries(path: Path) -> Iterator[Entry]:
 
 
 def _from_entry(entry: Entry) -> np.ndarray:
-    return decode(entry.read()).pixels
+    return decode(entry.read(), name=entry.path).pixels
 
 
 def _now(image: Image.Image) -> Callable[[], np.ndarray]:

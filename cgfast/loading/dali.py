@@ -46,7 +46,7 @@ class Dali:
 
     def _file(self, index: int) -> np.ndarray:
         if self._data.samples["mode"][index] == JPEG and not self._data.pending:
-            return self._data.stored(index)
+            return self._data.file(index)
         pixels = self._data.image(index)
         return np.concatenate([np.frombuffer(ppm_header(*pixels.shape[1::-1]), np.uint8), pixels.reshape(-1)])
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from cgfast.data.dataset import Dataset, MappedFile
+from cgfast.data.dataset import Dataset
+from cgfast.data.store.mapped import MappedFile
 from cgfast.errors import CgfastError, require
 from cgfast.loading.jobs import Job
 from cgfast.loading.windows import CENTER_SHARE, FLIP
@@ -67,7 +68,7 @@ class Ffcv:
         check_buffers(data, most_crops)
         self._ffcv = require("ffcv", INSTALL)
         self._path, self._crop, self._most_crops, self._threads = str(store.path), crop, most_crops, threads
-        self._device = device
+        self._device, self._integrity = device, data.integrity
         self._loaders: dict[int, Any] = {}
 
     def _loader(self, size: int) -> Any:
@@ -95,6 +96,7 @@ class Ffcv:
             batches = _one_pass(self._ffcv, loader, order, self._device)
             try:
                 for job, (reused,) in zip(equal, batches, strict=True):
+                    self._integrity.confirm_all(job.indices)
                     images, flipped = torch.from_numpy(reused.copy()), torch.from_numpy(job.windows[:, FLIP] != 0)
                     images[flipped] = images[flipped].flip(2)
                     yield job, images

@@ -12,10 +12,10 @@ from cgfast.errors import CgfastError, check_choice, check_range
 from cgfast.loading import windows
 from cgfast.loading.jobs import Backend, Job
 from cgfast.loading.order import epoch_order, share
-from cgfast.loading.pixels import AUTO_SHARE, PixelCache, ReadAhead, worth_keeping
+from cgfast.loading.pixels import PixelCache, ReadAhead, worth_keeping
 from cgfast.loading.transfer import resolve_device, upload
 from cgfast.loading.versions import Versions
-from cgfast.machine import cores, memory_bytes
+from cgfast.machine import cores
 from cgfast.seeds import Stream, derive
 
 BACKENDS = ("cgfast", "dali", "ffcv")
@@ -130,7 +130,7 @@ class Loader:
         if isinstance(cache, str):
             check_choice("cache", cache, ("auto", "device", False, "a number of bytes"))
         automatic = cache is True or cache == "auto"
-        budget_bytes = int(AUTO_SHARE * memory_bytes() if automatic else cache or 0)
+        budget_bytes = None if automatic else int(cache or 0)
         if automatic and self.crop == "native" and self.crops == 1:
             rows = worth_keeping(data, rows, self.size**2)
         pixels, read_ahead = PixelCache(data, rows, budget_bytes), ReadAhead(data, self.shuffle == "blocks")

@@ -2,15 +2,17 @@
 
 import ctypes
 import mmap
+import weakref
 
 import numpy as np
 
-from cgfast.data.dataset import JPEG, RAW, Dataset, MappedFile
+from cgfast.data.dataset import JPEG, RAW, Dataset
 from cgfast.data.jpeg import tiles
+from cgfast.data.store.mapped import MappedFile
 from cgfast.loading.order import BLOCK_BYTES, block_numbers
 from cgfast.machine import memory_bytes
 
-AUTO_SHARE = 0.4  # of the memory that this rank can count on
+AUTO_SHARE = 0.4  # of the memory that this rank can count on, for all of its caches together
 MOST_CROPS_KEPT = 100  # an image of this many crops' area takes about as many epochs to repay its decode
 
 _madvise = ctypes.CDLL(None).madvise  # mmap's own method would hold the GIL while the disk queue is full
@@ -32,10 +34,33 @@ def worth_keeping(data: Dataset, samples: np.ndarray, crop_pixels: int) -> np.nd
     return samples[~(can_have_tiles & (areas > MOST_CROPS_KEPT * crop_pixels))[samples]]
 
 
+class _SharedBudget:
+    """A cache takes its memory only as it fills, so the system's count of free memory misses what is promised."""
+
+    def __init__(self) -> None:
+        self._promised: weakref.WeakKeyDictionary[PixelCache, int] = weakref.WeakKeyDictionary()
+        self._total_bytes = 0
+
+    def free_bytes(self) -> int:
+        now_bytes = int(AUTO_SHARE * memory_bytes())
+        return max(0, min(now_bytes, self._total_bytes - sum(self._promised.values()))) if self._promised else now_bytes
+
+    def add(self, cache: "PixelCache", size_bytes: int) -> None:
+        if not self._promised:
+            self._total_bytes = int(AUTO_SHARE * memory_bytes())
+        if size_bytes:
+            self._promised[cache] = size_bytes
+
+
+_SHARED = _SharedBudget()
+
+
 class PixelCache:
     """Each sample is read once an epoch, so no eviction rule beats keeping a fixed set: the first that fit."""
 
-    def __init__(self, data: Dataset, samples: np.ndarray, budget_bytes: int) -> None:
+    def __init__(self, data: Dataset, samples: np.ndarray, budget_bytes: int | None) -> None:
+        """With no budget, it takes what the process's other caches have left of the automatic one."""
+        budget_bytes = _SHARED.free_bytes() if budget_bytes is None else budget_bytes
         mapped = (data.samples["mode"] == RAW) & (not data.pending)
         self.addresses = np.where(mapped, _stored_addresses(data), 0)
         """Where each sample's pixels are; 0 until there are any."""
@@ -46,6 +71,7 @@ class PixelCache:
         self.slots = np.full(len(data), -1)
         self.slots[candidates[fits]] = (ends - sizes)[fits]
         self._arena = np.empty(sizes[fits].sum(), np.uint8)  # takes memory only as it fills
+        _SHARED.add(self, self._arena.nbytes)
 
     def keep(self, index: int, pixels: np.ndarray) -> None:
         slot = self._arena[self.slots[index] :][: pixels.size]

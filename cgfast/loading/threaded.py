@@ -49,7 +49,12 @@ class Threaded:
         return [(job, images, slice(start, start + step)) for start in range(0, max(1, len(images)), step)]
 
     def _fill(self, chunk: Chunk) -> Chunk:
-        job, images, rows = chunk
+        job, _, rows = chunk
+        self._cut(*chunk)
+        self._data.integrity.confirm_all(job.indices[rows])
+        return chunk
+
+    def _cut(self, job: Job, images: torch.Tensor, rows: slice) -> None:
         data, crops = self._data, self._crops
         indices, windows = job.indices[rows], job.windows[rows]
         out = images.numpy()[rows].reshape(len(indices), job.size, 3 * job.size)
@@ -57,7 +62,7 @@ class Threaded:
         addresses = self._cache.addresses[indices]
         cut_mapped(addresses, 3 * data.widths[indices], windows, out)
         if addresses.all():
-            return chunk
+            return
 
         decoder = vars(self._local).setdefault("decoder", RegionDecoder())
         boxes = covered(windows, job.size).reshape(-1, crops, 4)
@@ -76,4 +81,3 @@ class Threaded:
                 if self._cache.slots[index] >= 0:
                     self._cache.keep(index, pixels)
             cut(pixels, top, left, windows[row : row + crops], out[row : row + crops])
-        return chunk

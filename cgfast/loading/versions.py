@@ -24,9 +24,9 @@ class Versions(Dataset):
 
     def __init__(self, data: Dataset, seed: int) -> None:
         samples = np.tile(data.samples, DEGRADED + 1)
-        super().__init__(
-            data.name, samples, data.stores, replace(data.catalog, paths=data.paths * (DEGRADED + 1)), data.pending
-        )
+        records = None if data.catalog.records is None else np.tile(data.catalog.records, DEGRADED + 1)
+        catalog = replace(data.catalog, paths=data.paths * (DEGRADED + 1), records=records)
+        super().__init__(data.name, samples, data.stores, catalog, data.pending)
         self._data, count = data, DEGRADED * len(data)
         samples["mode"][:count] = OTHER
         short, long = (pick(self.widths, self.heights)[:count] for pick in (np.minimum, np.maximum))

@@ -58,8 +58,8 @@ assert not {{"torch", "numba"}} & sys.modules.keys()
     ("line", "message"),
     [
         ("convert nowhere x.beton", "nowhere does not exist"),
-        ("convert {toy}/train.beton {toy}/train", "is a converted dataset, where image files"),
-        ("convert file x.beton", "is not a folder"),
+        ("convert {toy}/train.beton {toy}/train", "the order is: cgfast convert SRC OUT"),
+        ("convert file x.beton", "is not a dataset"),
         ("evaluate {toy}/test.beton --data {run}", "is a converted dataset, where a run"),
         ("evaluate {run} --data {run}", "is a run, where images"),
         ("export model.onnx {run}", "is a run, where the file to write"),

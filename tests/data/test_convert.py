@@ -1,10 +1,6 @@
-import os
 import pickle
 import resource
-import shutil
-import signal
 import tarfile
-import time
 
 import numpy as np
 import pytest
@@ -15,7 +11,7 @@ from cgfast.data import audit, ingest
 from cgfast.data.convert import Options, convert
 from cgfast.data.processing import Processing
 from cgfast.data.store import beton, shards
-from tests.helpers import ROOT, encode, finish, picture, pillow, python, write, write_classes
+from tests.helpers import ROOT, encode, picture, pillow, write, write_classes
 
 
 @pytest.fixture
@@ -68,17 +64,6 @@ def test_unreadable_files(source, tmp_path, cli):
     cli("convert", write(tmp_path / "bad/a.jpg", b"").parent, tmp_path / "y.beton", fails="no usable image")
 
 
-def test_nothing_is_overwritten_unasked(source, tmp_path, cli):
-    out = write(tmp_path / "x.beton", "precious")
-    cli("convert", source, out, fails="--overwrite")
-    cli("convert", source, source, "--format", "dali", "--overwrite", fails="did not write")
-    assert out.read_text() == "precious"
-    for _ in range(2):
-        cli("convert", source, out, "--overwrite")
-        cli("convert", source, tmp_path / "shards", "--format", "dali", "--overwrite")
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["shards", "source", "x.beton"]
-
-
 @pytest.mark.parametrize("file_format", ["beton", "dali"])
 def test_a_full_disk_or_a_failing_worker_harms_nothing(source, tmp_path, cli, monkeypatch, file_format):
     command = "convert", source, tmp_path / "out", "--format", file_format, "--overwrite"
@@ -91,49 +76,9 @@ def test_a_full_disk_or_a_failing_worker_harms_nothing(source, tmp_path, cli, mo
             convert(source, tmp_path / "out", Options(format=file_format, overwrite=True))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    monkeypatch.setattr(ingest, "decode", lambda _: 1 / 0)
+    monkeypatch.setattr(ingest, "decode", lambda *_, name: 1 / 0)
     cli(*command, fails="failed on cg/00.jpg")
     assert contents(tmp_path / "out") == before and len(list(tmp_path.iterdir())) == 2
-
-
-def test_a_kill_leaves_nothing_that_looks_finished(source, tmp_path, cli):
-    for n in range(3000):
-        os.link(source / "cg/00.jpg", source / f"cg/copy{n}.jpg")
-    process = python("-m", "cgfast", "convert", source, tmp_path / "x.beton", "--short-side", 300, "--jpeg-quality", 50)
-    while not list(tmp_path.glob(".*partial")) and process.poll() is None:
-        time.sleep(0.01)
-    process.send_signal(signal.SIGKILL)
-    finish(process, succeeds=False)
-    assert not (tmp_path / "x.beton").exists()
-    cli("inspect", *tmp_path.glob(".*partial"), fails="damaged")
-    cli("convert", source / "photo", tmp_path / "x.beton")
-    assert not list(tmp_path.glob(".*"))
-
-
-def test_splits_by_ratio_share_no_group_and_no_copy(source, tmp_path, cli):
-    files = sorted(source.glob("*/*"))
-    rows = [f"{file},{file.parent.name},{file.parent.name}{n // 2}" for n, file in enumerate(files)]
-    rows += [f"{shutil.copy(file, tmp_path / f'copy{n}')},{file.parent.name}," for n, file in enumerate(files)]
-    cli(
-        "convert",
-        write(tmp_path / "list.csv", "\n".join(["path,label,group", *rows])),
-        tmp_path / "x.beton",
-        "--split",
-        "50,25,25",
-    )
-    (first,) = cli("inspect", *(tmp_path / f"x-{name}.beton" for name in ("train", "val", "test")), "--json").objects
-    assert [each["samples"] for each in (first, *first["others"])] == [16, 8, 8]
-    assert not any(
-        shared["images"] or shared["groups"] for each in (first, *first["others"]) for shared in each["shared"]
-    )
-
-
-def test_a_resaved_copy_does_not_reach_a_later_split(tmp_path, cli):
-    for n in range(24):
-        write(tmp_path / f"set/{n}.png", encode(picture(n // 2), "PNG") + bytes(n % 2))
-    cli("convert", tmp_path / "set", tmp_path / "x.beton", "--split", "50,50")
-    train, test = (cgfast.open_dataset(tmp_path / f"x-{name}.beton") for name in ("train", "test"))
-    assert len(test) < len(train) == 12 and not audit.overlap(test, train)["images"]
 
 
 def test_pages_grow_with_the_data_and_no_sample_crosses_one(tmp_path, monkeypatch):

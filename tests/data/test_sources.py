@@ -8,6 +8,7 @@ import pytest
 
 import cgfast
 from cgfast.data.sources.find import find_images
+from cgfast.data.sources.source import SourceOptions
 from tests.helpers import encode, picture, pillow, write, write_classes
 
 JPEG = encode(picture(0))
@@ -15,7 +16,7 @@ MANIFEST = "path,label,group\nin/Küche 1.jpg,rendu 3D,a\nin/b.jpg,été,b\n"
 
 
 def listing(path, **options):
-    return [(entry.path, entry.label, entry.split) for entry in find_images(path, **options).entries]
+    return [(entry.path, entry.label, entry.split) for entry in find_images(path, SourceOptions(**options)).entries]
 
 
 def test_class_folders_nested_linked_and_cluttered(tmp_path):
@@ -78,7 +79,7 @@ def test_manifests_as_people_save_them(folder, saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("in/b.jpg,cg\n", "no header line"),
+        ("one,two\nthree,four\n", "no header line"),
         (MANIFEST + "in/gone.jpg,été,c\n", "in/gone.jpg (line 4)"),
         (MANIFEST + "in/b.jpg,other,b\n", "line 4: in/b.jpg is listed twice"),
         (MANIFEST.replace("rendu 3D", ""), "line 2: the label is empty"),
@@ -182,6 +183,6 @@ def test_the_lists_of_quan_et_al(shared, tmp_path):
     path = shared / "data/quan-splits/CG_VRay_train_5040.txt"
     for name in path.read_text().split():
         (tmp_path / name).touch()
-    entries = find_images(tmp_path, [("cg", path)]).entries
+    entries = find_images(tmp_path, SourceOptions(lists=[("cg", path)])).entries
     assert len(entries) == 5040
     assert set(np.unique([entry.columns["group"] for entry in entries], return_counts=True)[1]) <= {4, 5}

@@ -142,5 +142,10 @@ def has_image_name(name: str) -> bool:
     return _by_name(name) is not None
 
 
+def has_readable_name(name: str) -> bool:
+    file_type = _by_name(name)
+    return file_type is not None and not file_type.reason
+
+
 def starts_like_image(start: bytes) -> bool:
     return _by_content(start) in _IMAGES

@@ -65,12 +65,15 @@ def _copy_header(data: np.ndarray, out: np.ndarray) -> tuple[int, int, int, int]
 
 @njit(nogil=True)
 def _find_tiles(data: np.ndarray, scan: int, starts: np.ndarray) -> bool:
-    """Fill `starts` with where each tile begins, counting the end-of-image marker as the last tile's end."""
+    """Fill `starts` with where each tile begins, counting the end-of-image marker as the last tile's end.
+    Markers count from 0 to 7 and round again, so a lost or stray one shows, before it puts tiles in the wrong place."""
     starts[0], found, at = scan, 1, scan
     while found < len(starts) and at + 65 <= len(data):
         bits = _restart_bits(data, at)
         while bits and found < len(starts):
             starts[found] = at + np.int64(trailing_zeros(bits)) + 2
+            if data[starts[found] - 1] != 0xD0 + (found - 1) % 8:
+                return False
             found += 1
             bits &= bits - np.uint64(1)
         at += 64
@@ -79,9 +82,9 @@ def _find_tiles(data: np.ndarray, scan: int, starts: np.ndarray) -> bool:
             break
         if data[i] == 0xFF and 0xD0 <= data[i + 1] <= 0xD9:
             starts[found] = i + 2
+            if data[i + 1] != 0xD0 + (found - 1) % 8:
+                return data[i + 1] == 0xD9 and found + 1 == len(starts)
             found += 1
-            if data[i + 1] > 0xD7:
-                break
     return found == len(starts)
 
 

@@ -36,3 +36,8 @@ def add_tiles(jpegtran: str, data: bytes, header: Header, pixels: np.ndarray) ->
         return tiled if tiled and np.array_equal(decode_jpeg(tiled, header.height, header.width), pixels) else None
     except BadImageError:
         return None
+
+
+def has_tiles(data: bytes) -> bool:
+    """Whether a restart interval is among the first segments, where `add_tiles` puts it."""
+    return b"\xff\xdd\x00\x04" in data[:1024]

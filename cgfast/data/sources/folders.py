@@ -5,35 +5,41 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cgfast.data.formats.recognise import SNIFF_BYTES
-from cgfast.data.sources.entries import Entry, is_hidden, kind_of, unreadable
-from cgfast.outputs import is_chart
+from cgfast.data.formats.recognise import SNIFF_BYTES, has_image_name
+from cgfast.data.sources.entries import Entry, Kind, entry_for, is_hidden, unreadable
+from cgfast.outputs import CATALOG, SHARD_NAME, is_chart
 
 
 def _first_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(SNIFF_BYTES)
-    except OSError:
+    except PermissionError:
         return b""
 
 
 def walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[Entry]:
-    """Images, manifests and archives in name order. Links are followed, except back up the tree."""
+    """What may matter, in name order. Links are followed, except back up the tree. A failing disk raises OSError."""
     real = folder.resolve()
     if any(parent.is_relative_to(real) for parent in above):
         return
     try:
         with os.scandir(folder) as listing:
             found = sorted((each for each in listing if not is_hidden(each.name)), key=lambda each: each.name)
-    except OSError as error:
-        yield unreadable(prefix.rstrip("/"), f"a folder that cannot be listed ({error.strerror})")
+    except PermissionError as error:
+        yield unreadable(prefix.rstrip("/"), f"a folder that cannot be listed ({error.strerror})", Kind.LOST_FOLDER)
         return
+    if not found and above:
+        yield unreadable(prefix.rstrip("/"), "an empty folder", Kind.EMPTY_FOLDER)
+    if any(each.name == CATALOG for each in found):
+        found = [each for each in found if not SHARD_NAME.fullmatch(each.name)]
     for each in found:
         path, name = folder / each.name, prefix + each.name
         if each.is_symlink() and not path.exists():
-            yield unreadable(name, "a link to something that is not there")
+            was_file = has_image_name(name) or path.suffix[1:].isalpha()
+            kind = Kind.UNREADABLE if was_file else Kind.LOST_FOLDER
+            yield unreadable(name, "a link to something that is not there", kind)
         elif each.is_dir():
             yield from walk(path, f"{name}/", above | {real})
-        elif each.is_file() and not is_chart(path) and (kind := kind_of(name, partial(_first_bytes, path))):
-            yield Entry(name, path, kind=kind)
+        elif each.is_file() and not is_chart(path) and (entry := entry_for(name, path, partial(_first_bytes, path))):
+            yield entry

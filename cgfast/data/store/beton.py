@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cgfast.data.dataset import SAMPLE, Dataset, MappedFile, check_samples
+from cgfast.data.dataset import SAMPLE, Dataset, check_samples
 from cgfast.data.store.catalog import MAGIC, Catalog, checksum, damaged, read_catalog
+from cgfast.data.store.mapped import MappedFile
 from cgfast.errors import CgfastError
 
 FFCV_VERSION = 2
@@ -79,6 +80,12 @@ class BetonWriter:
         self._file.seek(0)
         header = np.array((FFCV_VERSION, len(FIELDS), self._page_bytes, len(samples), self._position), HEADER)
         self._file.write(header.tobytes() + index)
+
+
+def is_our_beton(path: Path) -> bool:
+    """Whether cgfast wrote the file, even if it has since been damaged or cut short."""
+    with path.open("rb") as file:
+        return file.read(HEADER.itemsize + FIELDS.nbytes)[HEADER.itemsize :] == FIELDS.tobytes()
 
 
 def read_beton(path: Path) -> Dataset:

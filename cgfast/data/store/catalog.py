@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from cgfast.data.copies import HASH_BYTES, perceptual_hash
 from cgfast.data.decode import FORMATS, Decoded
 from cgfast.data.processing import Processing
 from cgfast.errors import CgfastError
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"cgfast\r\n"
 FOOTER = np.dtype([("samples", "<u8"), ("json_bytes", "<u8"), ("checksum", "<u8"), ("version", "<u8"), ("magic", "S8")])
 RECORD = np.dtype(
@@ -24,8 +25,10 @@ RECORD = np.dtype(
         ("bytes_per_pixel", "<f4"),  # this and the next two describe the last file that the pixels came out of
         ("format", "u1"),
         ("quality", "u1"),
+        ("appearance", "u1", HASH_BYTES),  # the source's perceptual hash; zeros in a dataset of version 1
     ]
 )
+_RECORDS_BY_VERSION = {1: np.dtype(RECORD.descr[:-1]), 2: RECORD}
 
 
 def checksum(data: Any, seed: int = 0) -> int:
@@ -38,13 +41,13 @@ def pixel_digest(pixels: np.ndarray) -> int:
     return checksum(np.ascontiguousarray(pixels), seed=pixels.shape[1])
 
 
-def describe(source: Decoded, image: Decoded, stored: Any) -> tuple[Any, ...]:
+def describe(source: Decoded, image: Decoded, stored: Any) -> np.ndarray:
     """The RECORD of an image that was decoded as `source`, processed into `image` and stored as `stored`."""
     source_digest = pixel_digest(source.pixels)
     digest = source_digest if image is source else pixel_digest(image.pixels)
     last = image if image.plain_jpeg else source
-    bytes_per_pixel = 3 * last.file_bytes / last.pixels.size
-    return checksum(stored), source_digest, digest, bytes_per_pixel, FORMATS.index(last.format), last.quality
+    history = 3 * last.file_bytes / last.pixels.size, FORMATS.index(last.format), last.quality
+    return np.array((checksum(stored), source_digest, digest, *history, perceptual_hash(source.pixels)), RECORD)
 
 
 @dataclass
@@ -75,24 +78,27 @@ def damaged(name: object, why: str) -> CgfastError:
 
 
 def read_catalog(data: np.ndarray, name: object, sample_bytes: int = 0) -> tuple[Catalog, np.ndarray]:
-    """The catalog that `data` ends with, and the bytes of its table of samples."""
+    """The catalog that `data` ends with, and the bytes of its table of samples. Neither refers to `data`."""
     if len(data) < FOOTER.itemsize or data[-len(MAGIC) :].tobytes() != MAGIC:
         raise damaged(name, "its catalog is missing")
     count, json_bytes, expected, version, _ = data[-FOOTER.itemsize :].view(FOOTER)[0].item()
-    if version != VERSION:
-        raise CgfastError(f"{name} has format version {version} and this cgfast reads {VERSION}; upgrade cgfast")
-    start = len(data) - FOOTER.itemsize - json_bytes - count * (RECORD.itemsize + sample_bytes)
+    if version not in _RECORDS_BY_VERSION:
+        raise CgfastError(f"{name} has format version {version} and this cgfast reads up to {VERSION}; upgrade cgfast")
+    record = _RECORDS_BY_VERSION[version]
+    start = len(data) - FOOTER.itemsize - json_bytes - count * (record.itemsize + sample_bytes)
     body = data[max(start, 0) : -FOOTER.itemsize]
     if start < 0 or checksum(body) != expected:
         raise damaged(name, "its catalog fails its checksum")
-    samples, records, text = np.split(body, [count * sample_bytes, len(body) - json_bytes])
+    samples, stored, text = np.split(body, [count * sample_bytes, len(body) - json_bytes])
+    records = np.zeros((count, RECORD.itemsize), np.uint8)  # a version only adds fields at the end
+    records[:, : record.itemsize] = stored.reshape(count, record.itemsize)
     try:
         fields = json.loads(text.tobytes())
         catalog = Catalog(
-            **fields | {"processing": Processing(**fields["processing"]), "records": records.view(RECORD)}
+            **fields | {"processing": Processing(**fields["processing"]), "records": records.reshape(-1).view(RECORD)}
         )
         if any(len(column) != count for column in (catalog.paths, *catalog.columns.values())):
             raise ValueError("columns of unequal length")
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise damaged(name, f"its catalog cannot be read: {error}") from error
-    return catalog, samples
+    return catalog, samples.copy()

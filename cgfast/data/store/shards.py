@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from cgfast.data.dataset import RAW, SAMPLE, Dataset, MappedFile, check_samples
+from cgfast.data.dataset import RAW, SAMPLE, Dataset, check_samples
 from cgfast.data.store.catalog import Catalog, checksum, damaged, read_catalog
-from cgfast.outputs import CATALOG
+from cgfast.data.store.mapped import MappedFile
+from cgfast.errors import CgfastError
+from cgfast.outputs import CATALOG, SHARD_NAME
 from cgfast.seeds import permutation
 
 SAMPLES_PER_SHARD = 5000
@@ -86,6 +88,18 @@ class ShardWriter:
             tar.write(bytes(2 * tarfile.BLOCKSIZE))
         _shard(self._folder, spool, ".spool").unlink()
         _shard(self._folder, number, ".idx").write_text("\n".join(lines) + "\n")
+
+
+def own_files(folder: Path) -> list[Path]:
+    """What cgfast wrote in the folder, with the catalog last."""
+    if not (folder / CATALOG).is_file():
+        return []
+    try:
+        catalog, _ = read_catalog(MappedFile(folder / CATALOG).bytes, folder, SAMPLE.itemsize)
+        names = [name for name, *_ in catalog.spans]
+    except CgfastError:  # a damaged dataset can be replaced too
+        names = [file.name for file in folder.iterdir()]
+    return [folder / name for name in (*filter(SHARD_NAME.fullmatch, names), CATALOG)]
 
 
 def read_shards(folder: Path) -> Dataset:

@@ -1,0 +1,151 @@
+"""What a table says of each image: which of its columns are the label, the split and the group."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cgfast.data.sources.entries import Entry
+from cgfast.data.sources.names import canonical, split_named
+from cgfast.data.sources.tables import Table, plain
+from cgfast.errors import CgfastError
+from cgfast.text import some
+
+LABEL_COLUMNS = (
+    *("label", "labels", "class", "target", "classname", "labelname", "classlabel", "classid", "labelid", "cls"),
+    *("groundtruth", "gt", "isfake", "isreal", "isai", "iscg", "issynthetic"),
+)
+"""In order of preference, as `plain` spells them."""
+SPLIT_COLUMNS = ("split", "subset", "set", "partition", "phase", "usage")
+"""All but the first count only if they hold nothing but names of splits."""
+ONE_HOT_SHARE = 0.8  # of rows with exactly one tick; above it the other rows are faults, below it these are mere flags
+_TICKS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+
+class Row(NamedTuple):
+    line: int
+    name: str
+    label: str | None
+    """None where the table has no say."""
+    split: str | None
+    columns: dict[str, str]
+
+    def describe(self, entry: Entry) -> Entry:
+        entry.label, entry.split = self.label or entry.label, self.split or entry.split
+        entry.columns = (entry.columns or {}) | self.columns or None
+        return entry
+
+    def agrees_with(self, other: "Row") -> bool:
+        """Captions and boxes may differ between the rows of one image."""
+        same_columns = all(self.columns.get(key) == other.columns.get(key) for key in ("group", "source"))
+        return same_columns and (self.label, self.split) == (other.label, other.split)
+
+
+@dataclass
+class Listing:
+    name: str
+    rows: list[Row]
+    """One for each image."""
+    labels_from: str
+    """In words; empty if the table has no labels."""
+    other_columns: list[str]
+
+
+def label_column_in(header: list[str], wanted: str | None) -> int | None:
+    names = [plain(column) for column in header]
+    return next((names.index(name) for name in ([plain(wanted)] if wanted else LABEL_COLUMNS) if name in names), None)
+
+
+def interpret(table: Table, label_column: str | None = None, unlabelled: bool = False) -> Listing:
+    """A table that lacks `label_column` has no labels."""
+    split_column = _split_column(table)
+    labels, label_columns = _labels(table, label_column, {table.path_column, split_column})
+    taken = {table.path_column, split_column, *label_columns}
+    keys = {column: _key(name) for column, name in enumerate(table.header) if column not in taken and name}
+    keys = keys if table.has_header else {}
+
+    rows: dict[str, Row] = {}
+    for number, (line, cells) in enumerate(table.rows):
+        where = f"{table.name}, line {line}"
+        if not (name := cells[table.path_column]):
+            raise CgfastError(f"{where}: the path is empty; fill it in or delete the line")
+        split = None if split_column is None else split_named(cells[split_column])
+        if split_column is not None and not split:
+            cause = f"unknown split {cells[split_column]!r}" if cells[split_column] else "the split is empty"
+            raise CgfastError(f"{where}: {cause}; use train, val or test")
+        label = labels[number] if labels and not unlabelled else None
+        row = Row(line, name, label, split, {key: cells[column] for column, key in keys.items()})
+        if not rows.setdefault(canonical(name), row).agrees_with(row):
+            raise CgfastError(f"{where}: {name} is listed twice, with different values")
+
+    _check_values(table.name, list(rows.values()))
+    names = some(table.header[column] for column in label_columns)
+    labels_from = f"column{'s' * (len(label_columns) > 1)} {names}" if any(row.label for row in rows.values()) else ""
+    return Listing(table.name, list(rows.values()), labels_from, list(keys.values()))
+
+
+def _key(column: str) -> str:
+    return {"groups": "group", "label": "original_label", "path": "original_path"}.get(column.lower(), column.lower())
+
+
+def _split_column(table: Table) -> int | None:
+    names = [plain(column) for column in table.header]
+    for column in (names.index(name) for name in SPLIT_COLUMNS if name in names):
+        if names[column] == "split" or all(split_named(cells[column]) for _, cells in table.rows):
+            return column
+    return None
+
+
+def _labels(table: Table, wanted: str | None, taken: set[int | None]) -> tuple[list[str] | None, list[int]]:
+    """A label a row, and the columns that they came from."""
+    column = label_column_in(table.header, wanted)
+    if column is None and not wanted:
+        if one_hot := _one_hot(table, taken):
+            return one_hot
+        if not table.has_header and len(table.header) > 1:
+            column = 1
+            if len(table.header) > 2 and all(cells[1].lstrip("-").isdigit() for _, cells in table.rows):
+                raise CgfastError(
+                    f"{table.name} has several numbers after each name; say which is the label, as in --label-column 2"
+                )
+    if column is None:
+        return None, []
+    return [cells[column] for _, cells in table.rows], [column]
+
+
+def _one_hot(table: Table, taken: set[int | None]) -> tuple[list[str], list[int]] | None:
+    columns = [
+        column
+        for column, name in enumerate(table.header)
+        if column not in taken
+        and _key(name) not in ("", "group", "source")
+        and all(cells[column].lower() in _TICKS for _, cells in table.rows)
+    ]
+    ticked = [[column for column in columns if _TICKS[cells[column].lower()]] for _, cells in table.rows]
+    is_declared = table.name.endswith("_classes.csv")
+    if len(columns) < 2 or not (is_declared or Counter(map(len, ticked))[1] >= ONE_HOT_SHARE * len(ticked)):
+        return None
+    for (line, _), own in zip(table.rows, ticked, strict=True):
+        if len(own) != 1:
+            raise CgfastError(
+                f"{table.name}, line {line}: {len(own)} of the one-hot columns are set, and an image has one label; "
+                "correct it, or choose one column with --label-column"
+            )
+    return [table.header[own[0]] if table.has_header else str(columns.index(own[0])) for own in ticked], columns
+
+
+def _check_values(name: str, rows: list[Row]) -> None:
+    labelled_splits = {row.split for row in rows if row.label}
+    spellings: dict[tuple[str, str], str] = {}
+    checked: set[tuple[str, str]] = set()
+    for row in rows:
+        where = f"{name}, line {row.line}"
+        if not row.label and row.split in labelled_splits:
+            raise CgfastError(f"{where}: the label is empty; fill it in or delete the line")
+        if row.label and row.label.startswith("[") and "," in row.label:
+            raise CgfastError(f"{where}: {row.label} is several labels, and an image has one")
+        for column, value in {("label", row.label or ""), ("group", row.columns.get("group", ""))} - checked:
+            checked.add((column, value))
+            simple = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".0").rstrip(".")
+            if (earlier := spellings.setdefault((column, simple), value)) != value:
+                raise CgfastError(f"{where}: the {column} {value!r} was spelled {earlier!r} before; use one spelling")

@@ -1,0 +1,81 @@
+"""The labels, splits and columns of the images in a folder or archive.
+
+Folders speak first. Then come the files beside each image, tables with standard names and the user's lists, each
+overruling those before. Other tables fill in what is left.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from cgfast.data.sources.entries import Entry, Kind
+from cgfast.data.sources.found_tables import FoundTables
+from cgfast.data.sources.guess_layout import guess_layout
+from cgfast.data.sources.layout import Layout, parse_roles, stated_layout
+from cgfast.data.sources.losses import find_losses
+from cgfast.data.sources.manifest import pick_listed
+from cgfast.data.sources.sidecars import Sidecars
+from cgfast.data.sources.source import Source, SourceOptions
+from cgfast.data.sources.tree import Tree, folder_of, read_tree
+from cgfast.errors import CgfastError
+from cgfast.outputs import check_not_misplaced
+
+
+def from_tree(path: Path, options: SourceOptions) -> Source:
+    tree = read_tree(path, options.encoding)
+    images, skipped = tree.of_kind(Kind.IMAGE), tree.of_kind(Kind.UNREADABLE, Kind.LOST_FOLDER)
+    if not images:
+        check_not_misplaced(path, "images")
+        example = f" that can be read; {skipped[0].path}: {skipped[0].problem}" if skipped else ""
+        raise CgfastError(f"found no images in {path}{example}")
+    layout = _lay_out(tree, options)
+    by_folders = [entry.label for entry in images]
+
+    sidecars = Sidecars(images, tree.of_kind(Kind.TEXT), options)
+    sidecars.apply()
+    tables = FoundTables(path, sidecars.other_texts, options)
+    tables.apply_standard(images)
+    has_other_labels = sidecars.gave_labels or tables.gave_labels
+    if options.lists:
+        picked, lists_gave_labels = pick_listed(images, options)
+        source = Source(picked, tree.in_order)
+        has_other_labels |= lists_gave_labels
+    else:
+        source = Source(images, tree.in_order, skipped=skipped, losses=list(find_losses(tree, layout)))
+    if not options.unlabelled:
+        tables.apply_suggestive(source.entries, has_other_labels, layout.is_certain)
+        has_other_labels |= tables.gave_labels
+
+    if layout.split_doubt and not all(entry.split for entry in source.entries):
+        raise CgfastError(f"{path}: {layout.split_doubt}")
+    if not options.unlabelled and not has_other_labels:
+        if options.label_column:
+            raise CgfastError(f"no table or file beside the images of {path} has a column {options.label_column!r}")
+        if layout.label_doubt:
+            raise CgfastError(f"{path}: {layout.label_doubt}")
+    if any(label and label == entry.label for label, entry in zip(by_folders, images, strict=True)):
+        source.notes.append(f"read the folders of {path} as {layout}")
+    elif layout.has_splits:
+        source.notes.append(f"took splits from the folders of {path}")
+    source.notes += sidecars.notes(is_labelled=any(entry.label for entry in source.entries)) + tables.notes
+    return source
+
+
+def apply_layout(entries: Sequence[Entry], options: SourceOptions) -> None:
+    """Apply --layout to the paths that a manifest or dataset lists. What it gives no role stays as it is."""
+    _lay_out(Tree(list(entries)), options)
+
+
+def _lay_out(tree: Tree, options: SourceOptions) -> Layout:
+    images = tree.of_kind(Kind.IMAGE)
+    roles = parse_roles(options.layout) if options.layout else None
+    if roles and tree.wrappers:  # the user may have counted the archive's top folder, or not
+        spare_levels = min(entry.path.count("/") for entry in images) - len(roles)
+        is_counted = roles[0] == "skip" and len(roles) > 1
+        tree.wrappers = 0 if is_counted else max(0, min(tree.wrappers, spare_levels))
+    folders = [folder_of(entry, tree.wrappers) for entry in images]
+    counts = Counter(folders)
+    layout = stated_layout(counts, roles) if roles else guess_layout(counts, tree.shards)
+    for entry, folder in zip(images, folders, strict=True):
+        layout.meanings[folder].describe(entry, options.unlabelled)
+    return layout

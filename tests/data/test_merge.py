@@ -1,0 +1,118 @@
+"""Datasets as sources, several sources at once, and the list of a dataset's samples."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import cgfast
+from cgfast.data import dataset, ingest
+from cgfast.data.processing import Processing
+from tests.helpers import ROOT, encode, picture, pillow, write, write_classes
+
+
+@pytest.fixture
+def old(tmp_path, cli):
+    for seed, source in enumerate(("one", "two")):
+        write_classes(tmp_path / "set" / source, 4, seed)
+    cli("convert", tmp_path / "set", tmp_path / "old.beton")
+    return tmp_path / "old.beton"
+
+
+def samples(path):
+    data = cgfast.open_dataset(path)
+    labels = [data.classes[label] for label in data.labels]
+    return {
+        name: (labels[i], data.catalog.columns["source"][i], data.image(i).tobytes())
+        for i, name in enumerate(data.paths)
+    }
+
+
+def test_changing_a_dataset_decodes_nothing_and_equals_converting_again(old, tmp_path, cli, monkeypatch):
+    flags = [(), ("--split", "1,1", "--only", "test"), ("--fraction", 0.5)]
+    for number, own in enumerate(flags):
+        cli("convert", tmp_path / "set", tmp_path / f"direct{number}", *own)
+    monkeypatch.setattr(ingest, "decode", None)
+    monkeypatch.setattr(dataset, "decode_jpeg", None)
+    cli("convert", old, tmp_path / "shards", "--format", "dali")
+    for number, own in enumerate(flags):
+        cli("convert", tmp_path / "shards", tmp_path / f"again{number}", *own)
+        assert (tmp_path / f"again{number}").read_bytes() == (tmp_path / f"direct{number}").read_bytes()
+
+
+def test_splits_merge_back(old, tmp_path, cli):
+    cli("convert", old, tmp_path / "x.beton", "--split", "1,1")
+    cli("convert", tmp_path / "x-test.beton", tmp_path / "x-train.beton", tmp_path / "all.beton")
+    assert samples(tmp_path / "all.beton") == samples(old)
+
+
+def test_appending_in_place(old, tmp_path, cli):
+    before = samples(old)
+    write(tmp_path / "new/one/cg/00.jpg", encode(picture(7)))
+    write(tmp_path / "new/three/AI/a.jpg", encode(picture(8)))
+    write(tmp_path / "Photo/b.jpg", encode(picture(9)))
+    cli("convert", old, tmp_path / "new", tmp_path / "Photo", old, "--overwrite")
+    after = samples(old)
+    assert before.items() < after.items() and cgfast.open_dataset(old).classes == ["AI", "cg", "photo"]
+    added = {path: own[:2] for path, own in after.items() if path not in before}
+    assert added == {"new/one/cg/00.jpg": ("cg", "one"), "three/AI/a.jpg": ("AI", "three"), "b.jpg": ("photo", "")}
+
+
+def test_flat_folders_named_for_classes(tmp_path, cli):
+    write_classes(tmp_path, 2)
+    assert "2 classes (cg, photo)" in cli("convert", tmp_path / "cg", tmp_path / "photo", tmp_path / "x").out
+    more = (tmp_path / "cg").rename(tmp_path / "more")
+    assert "4 images, unlabelled" in cli("convert", more, tmp_path / "photo", tmp_path / "y").out
+    cli("convert", tmp_path / "x", more, tmp_path / "z", fails="more has no labels")
+    cli("convert", more, more, tmp_path / "z", fails="given twice")
+
+
+def test_new_images_get_the_datasets_processing(old, tmp_path, cli):
+    new = write_classes(tmp_path / "new", 1, seed=5)
+    cli("convert", old, small := tmp_path / "small", "--short-side", 20)
+    cli("convert", small, new, tmp_path / "more", "--jpeg-quality", 60)
+    cli("convert", tmp_path / "set", new, tmp_path / "direct", "--short-side", 20, "--jpeg-quality", 60)
+    more, direct = (cgfast.open_dataset(tmp_path / name) for name in ("more", "direct"))
+    assert more.catalog.processing == Processing(20, 60) and np.array_equal(more.records, direct.records)
+    cli("convert", old, small, tmp_path / "x", fails="small was converted with --short-side 20")
+    cli("convert", small, tmp_path / "x", "--short-side", 30, fails="cannot be undone")
+
+
+def test_a_source_without_splits_must_say_which_it_joins(old, tmp_path, cli):
+    for seed, name in enumerate(("train", "test")):
+        write_classes(tmp_path / "new" / name, 1, seed + 5)
+    cli("convert", old, tmp_path / "new", tmp_path / "x", fails="--only train")
+    assert "18 images" in cli("convert", old, tmp_path / "new", tmp_path / "x", "--only", "train").out
+
+
+def test_a_list_can_be_edited_and_given_back(old, tmp_path, cli):
+    write(tmp_path / "set/=two/cg/+a.jpg", encode(picture(9, 30, 50)))
+    cli("convert", tmp_path / "set", old, "--overwrite", "--no-tiles")
+    cli("inspect", old, "--list", listed := tmp_path / "list.csv")
+    cli("inspect", old, "--list", listed, fails="--overwrite")
+    cli("inspect", old, "--list", old, "--overwrite", fails=".csv")
+    lines = listed.read_text().splitlines()
+    size_bytes = str((tmp_path / "set/=two/cg/+a.jpg").stat().st_size)
+    assert len(lines) == 18 and list(csv.reader(lines[:2])) == [
+        ["path", "label", "group", "source", "width", "height", "bytes"],
+        ["'=two/cg/+a.jpg", "cg", "", "'=two", "50", "30", size_bytes],
+    ]
+    write(listed, "\n".join([lines[0], lines[1].replace(",cg,", ",photo,"), lines[2]]))
+    cli("convert", old, tmp_path / "x.beton", "--list", listed)
+    assert samples(tmp_path / "x.beton") == {
+        "=two/cg/+a.jpg": ("photo", "=two", pillow(tmp_path / "set/=two/cg/+a.jpg").tobytes()),
+        "one/cg/00.jpg": samples(old)["one/cg/00.jpg"],
+    }
+
+
+def test_a_dataset_can_be_labelled_anew(old, tmp_path, cli):
+    for number, flags in enumerate([("--label-column", "source"), ("--layout", "label")]):
+        assert "2 classes (one, two)" in cli("convert", old, tmp_path / f"x{number}", *flags).out
+
+
+@pytest.mark.parametrize("name", ["version-1.beton", "version-1-shards"])
+def test_released_formats_convert_to_the_newest(tmp_path, cli, name):
+    cli("convert", ROOT / "tests/data/released" / name, tmp_path / "x.beton")
+    old, new = (cgfast.open_dataset(path) for path in (ROOT / "tests/data/released" / name, tmp_path / "x.beton"))
+    assert (new.fingerprint(), new.paths, new.groups) == (old.fingerprint(), old.paths, old.groups)
+    assert np.array_equal(new.records["appearance"], old.appearances)
