@@ -1,7 +1,8 @@
 """Finding resized or recompressed copies of one picture, by a perceptual hash.
 
-The hash is the signs of the 16 x 16 lowest cosine frequencies of the grey image. Those belong to the picture, whatever
-its size. It takes that many bits because a million images make 500 billion pairs, and hardly any may match by chance.
+The hash has a bit for each of the 16 x 16 lowest cosine frequencies of the grey image, set where the amplitude is
+clearly positive. Those belong to the picture, whatever its size. It takes that many because a million images make
+500 billion pairs, and hardly any may match by chance.
 """
 
 from functools import lru_cache
@@ -12,36 +13,54 @@ from cgfast.data.splits import connect
 
 FREQUENCIES = 16
 HASH_BYTES = FREQUENCIES**2 // 8
-MAX_DISTANCE = 32  # bits
 _PLAIN = np.full(HASH_BYTES, 255, np.uint8)
 _BINS = 40  # along each side, at least
-_MIN_AMPLITUDE = 0.002  # in grey levels; below it a sign is rounding, not picture
+# A smooth picture has next to nothing at its higher frequencies, where a bare sign would be that of the noise.
+# So "clearly" means a share of a strong amplitude: the one of this rank.
+_STRONG_RANK, _CLEAR_SHARE = 24, 0.2
+_MIN_STRONG = 0.01  # in grey levels
+_MIN_BITS = 16
 _KEY_OFFSETS = (0, 11, 23, 5, 17, 28)  # bytes of the hash that are far apart in frequency
 _MOST_NEIGHBOURS = 32
 
 
 @lru_cache(maxsize=4096)
 def _cosines(length: int) -> tuple[int, np.ndarray]:
-    """How many pixels of a side go into a bin, and each bin's weight in each frequency."""
+    """How many pixels of a side go into a bin, and each bin's weight in each frequency. A last bin has those left."""
     step = min(max(1, length // _BINS), 256)  # the sum of 256 levels still fits 16 bits
-    centres = (np.arange(length // step) + 0.5) * step + length % step // 2
+    edges = np.append(np.arange(0, length + 1, step), length)
+    centres = (edges[:-1] + edges[1:]) / 2
     weights = np.cos(np.pi / length * np.arange(1, FREQUENCIES + 1)[:, None] * centres)
-    return step, (weights - weights.mean(1, keepdims=True)) * step / length
+    return step, (weights - np.average(weights, 1, np.diff(edges), keepdims=True)) / length
+
+
+def _amplitudes(pixels: np.ndarray) -> np.ndarray:
+    """In grey levels. Pixels are summed into bins first, which is most of the work."""
+    height, width = pixels.shape[:2]
+    (tall, down), (wide, across) = _cosines(height), _cosines(width)
+    rows, columns, lines = height // tall, width // wide, pixels.reshape(height, -1)
+    strips, bins = np.empty((rows + 1, 3 * width), np.uint16), np.empty((rows + 1, columns + 1), np.uint32)
+    np.add.reduce(lines[: rows * tall].reshape(rows, tall, -1), axis=1, dtype=np.uint16, out=strips[:-1])
+    np.add.reduce(lines[rows * tall :], axis=0, dtype=np.uint16, out=strips[-1])
+    bins[:, :-1] = np.einsum("ijk->ij", strips[:, : 3 * columns * wide].reshape(rows + 1, columns, -1), dtype=np.uint32)
+    bins[:, -1] = strips[:, 3 * columns * wide :].sum(1)
+    return (down @ bins @ across.T).ravel() / 3
 
 
 def perceptual_hash(pixels: np.ndarray) -> np.ndarray:
     """HASH_BYTES bytes. An image too small or too plain to be told from others gets a hash that matches none."""
-    height, width = pixels.shape[:2]
-    if min(height, width) < FREQUENCIES:
+    if min(pixels.shape[:2]) < FREQUENCIES:
         return _PLAIN
-    (tall, down), (wide, across) = _cosines(height), _cosines(width)
-    top, left, rows, columns = height % tall // 2, width % wide // 2, down.shape[1], across.shape[1]
-    strips = np.add.reduce(pixels[top : top + rows * tall].reshape(rows, tall, -1), axis=1, dtype=np.uint16)
-    strips = strips[:, 3 * left : 3 * (left + columns * wide)].reshape(rows, columns, 3 * wide)
-    amplitudes = down @ np.einsum("ijk->ij", strips, dtype=np.uint32) @ across.T
-    if 2 * np.count_nonzero(np.abs(amplitudes) < _MIN_AMPLITUDE * 3 * tall * wide) > amplitudes.size:
-        return _PLAIN
-    return np.packbits(amplitudes > 0)
+    amplitudes = _amplitudes(pixels)
+    strong = np.partition(np.abs(amplitudes), -_STRONG_RANK)[-_STRONG_RANK]
+    bits = amplitudes > _CLEAR_SHARE * strong
+    return _PLAIN if strong < _MIN_STRONG or np.count_nonzero(bits) < _MIN_BITS else np.packbits(bits)
+
+
+def is_near(differing_bits: np.ndarray, set_bits: np.ndarray) -> np.ndarray:
+    """`set_bits` counts those of both hashes. Between unrelated pictures about two thirds of them differ. Hashes with
+    few must agree more closely, as chance has more play there."""
+    return differing_bits <= set_bits / 5 - 3
 
 
 def copy_numbers(digests: np.ndarray, hashes: np.ndarray | None) -> np.ndarray:
@@ -57,14 +76,14 @@ def copy_numbers(digests: np.ndarray, hashes: np.ndarray | None) -> np.ndarray:
 
 
 def _near_pairs(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Enough of the pairs within MAX_DISTANCE to join each set of copies.
+    """Enough of the near pairs to join each set of copies.
 
     Only hashes that agree in three whole bytes are compared, for each of 32 choices of those bytes. That finds every
     pair within 10 bits and nearly all within 20, which copies are, in a time that grows with the count, not its square.
     Where thousands agree, as the frames of a still video do, each meets the next few, and they join in a chain.
     """
     words, by_byte = np.ascontiguousarray(hashes).view(np.uint64), np.ascontiguousarray(hashes.T)
-    count = len(hashes)
+    count, set_bits = len(hashes), np.bitwise_count(words).sum(1)
     pairs = np.zeros(0, np.int64)
     for start in range(HASH_BYTES):
         keys = np.zeros(count, np.uint64)
@@ -79,7 +98,7 @@ def _near_pairs(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             if not len(places):
                 break
             first, second = order[places], order[places + gap]
-            near = np.bitwise_count(words[first] ^ words[second]).sum(1) <= MAX_DISTANCE
+            near = is_near(np.bitwise_count(words[first] ^ words[second]).sum(1), set_bits[first] + set_bits[second])
             found.append(np.minimum(first, second)[near] * count + np.maximum(first, second)[near])
         pairs = np.unique(np.concatenate(found))
         if len(pairs) > 4 * count:  # a pair from each hash to the first of its set says as much

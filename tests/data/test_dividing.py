@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import cgfast
-from cgfast.data.copies import HASH_BYTES, MAX_DISTANCE, copy_numbers, perceptual_hash
+from cgfast.data.copies import HASH_BYTES, copy_numbers, is_near, perceptual_hash
 from cgfast.data.splits import stable_partition
 from tests.helpers import encode, picture, pillow, write, write_classes
 
@@ -107,6 +107,7 @@ def test_leaks_between_a_sources_own_splits_are_told_and_shown(tmp_path, cli):
     for seed, name in enumerate(("train", "test")):
         write_classes(tmp_path / "set" / name, 3, seed)
     assert "splits leak" not in cli("convert", tmp_path / "set", tmp_path / "x.beton").err
+    write(tmp_path / "set/train/cg/02.jpg", encode(picture(9, 96, 128), quality=95))
     write(tmp_path / "set/test/cg/again.jpg", encode(pillow(tmp_path / "set/train/cg/02.jpg"), quality=50))
     said = cli("convert", tmp_path / "set", tmp_path / "x.beton", "--overwrite")
     assert "test/cg/again.jpg of train/cg/02.jpg" in said.err
@@ -114,6 +115,15 @@ def test_leaks_between_a_sources_own_splits_are_told_and_shown(tmp_path, cli):
     shutil.move(tmp_path / "set/test/cg/again.jpg", tmp_path / "set/train/cg")
     (found,) = cli("inspect", tmp_path / "set/train", "--json").objects
     assert found["near_copies"] == [["cg/02.jpg", "cg/again.jpg"]]
+
+
+@given(st.integers(0, 999), st.integers(6, 20), st.integers(150, 330), st.integers(150, 330))
+def test_copies_of_smooth_pictures_are_found_at_any_size(seed, detail, width, height):
+    coarse = np.random.default_rng(seed).integers(0, 256, (2, detail, detail, 3), np.uint8)
+    one, other = (Image.fromarray(each).resize((width, height), Image.Resampling.BICUBIC) for each in coarse)
+    images = [one, one.resize((width // 2, height // 2)), pillow(encode(one, quality=50)), other]
+    numbers = copy_numbers(np.arange(4), np.array([perceptual_hash(np.asarray(each)) for each in images]))
+    assert numbers.tolist() == [0, 0, 0, 3]
 
 
 def test_plain_pictures_are_copies_of_nothing():
@@ -129,7 +139,9 @@ def test_the_search_agrees_with_comparing_every_pair(seed):
     for row in bits:
         row[random.integers(0, len(row), 5)] ^= True
     numbers = copy_numbers(np.arange(120), np.packbits(bits, axis=1))
-    assert np.array_equal(numbers[:, None] == numbers, (bits[:, None] != bits).sum(2) <= MAX_DISTANCE)
+    assert np.array_equal(
+        numbers[:, None] == numbers, is_near((bits[:, None] != bits).sum(2), bits.sum(1)[:, None] + bits.sum(1))
+    )
 
 
 @pytest.mark.full
