@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.common import cgfast, main
 from cgfast import open_dataset
+from cgfast.bench.images import generated_image
 from cgfast.bench.timing import Settings
 from cgfast.data.dataset import RAW, SAMPLE
 from cgfast.data.store.beton import BetonWriter
@@ -23,6 +24,20 @@ def at_scale(photos: list[Path], count: int, folder: Path) -> dict[str, Any]:
         (source / f"{number % 1000}").mkdir(parents=True, exist_ok=True)
         (source / f"{number % 1000}/{number}.jpg").symlink_to(photos[number % len(photos)].resolve())
     done = cgfast("convert", source, out, "--no-tiles")
+    again = cgfast("convert", out, folder / "again.beton", "--split", "90,10")
+    for path in folder.glob("*.beton"):
+        path.unlink()
+    return {"images": count, "seconds": done["seconds"], "peak_mb": done["peak_mb"], "split_seconds": again["seconds"]}
+
+
+def large_images(folder: Path, count: int = 12) -> dict[str, Any]:
+    """PNGs of 80 megapixels on 8 workers."""
+    source, out = folder / "large", folder / "large.beton"
+    source.mkdir()
+    generated_image(0, 800, 1000).resize((10_000, 8_000)).save(source / "0.png", compress_level=1)
+    for number in range(1, count):
+        (source / f"{number}.png").symlink_to("0.png")
+    done = cgfast("convert", source, out, "--workers", 8)
     out.unlink()
     return {"images": count, "seconds": done["seconds"], "peak_mb": done["peak_mb"]}
 
@@ -46,6 +61,7 @@ def suite(settings: Settings, _: Namespace, folder: Path) -> dict[str, Any]:
         cgfast("bench", "convert", "--data", settings.data, "--rounds", settings.rounds, "--json")["out"]
     )
     results["at_scale"] = [at_scale(sorted(settings.data.iterdir()), count, folder) for count in (12_800, 128_000)]
+    results["80_megapixels"] = large_images(folder)
     results["open_seconds_1280000"] = open_seconds(folder / "index.beton")
     results["help_seconds"] = min(cgfast("--help")["seconds"] for _ in range(3))
     return results

@@ -19,6 +19,7 @@ from cgfast.bench.timing import Settings
 from cgfast.data.convert import Options, convert
 from cgfast.data.copies import HASH_BYTES, copy_numbers, perceptual_hash
 from cgfast.data.store import catalog
+from cgfast.machine import keep_freed_memory
 
 
 def half_size(pixels: np.ndarray) -> np.ndarray:
@@ -68,8 +69,9 @@ def search_seconds(photos: list[np.ndarray], count: int = 1_000_000) -> float:
 
 def conversion_cost(source: Path, out: Path, rounds: int) -> dict[str, float]:
     """The least time with the hash, over the least without it."""
+    keep_freed_memory()  # as the command does
     seconds: dict[tuple[bool, bool], list[float]] = {}
-    for _, tiles, hashed in product(range(3 * rounds), (True, False), (True, False)):
+    for _, tiles, hashed in product(range(5 * rounds), (True, False), (True, False)):
         with nullcontext() if hashed else patch.object(catalog, "perceptual_hash", lambda _: np.ones(HASH_BYTES)):
             start = time.perf_counter()
             convert(source, out, Options(tiles=tiles, overwrite=True))

@@ -6,11 +6,13 @@ import gc
 import math
 import os
 import platform
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +23,8 @@ R = TypeVar("R")
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+FIRST_STRETCH = 256
+QUICK_S = 250e-6
 
 
 def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
@@ -69,6 +73,12 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so each would go on holding its largest image."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def collect_garbage_rarely() -> None:
     """Importing torch makes millions of lasting objects, and scanning them, then and at exit, costs over a second."""
     gc.set_threshold(50_000)
@@ -93,9 +103,32 @@ def ordered_map(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
+    except BaseException:
         stop()
+        raise
+    finally:
         pool.shutdown(cancel_futures=True)
+
+
+def adaptive_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, stop: Callable[[], None]
+) -> Generator[R, None, None]:
+    """`ordered_map`, but in this thread for as long as the calls are so quick that handing them over costs more.
+
+    It tries that after each stretch on threads, and the stretches double, so slow calls lose next to nothing.
+    """
+    items, stretch = iter(items), FIRST_STRETCH
+    for first in items:
+        yield from ordered_map(function, chain([first], islice(items, stretch - 1)), threads, stop=stop)
+        stretch, excess_s = 2 * stretch, 0.0
+        for item in items:
+            start = time.perf_counter()
+            result = function(item)
+            excess_s = max(0.0, excess_s + time.perf_counter() - start - QUICK_S)
+            yield result
+            del result
+            if excess_s > 20 * QUICK_S:
+                break
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 import gc
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,3 +70,16 @@ def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
 def test_users_text_stays_text():
     assert printable("a\x1b[31m\n最\udcff") == "a\\x1b[31m\\n最\\udcff"
     assert csv_text([("=1+1", "a,b", -1)]) == '\'=1+1,"a,b",-1\r\n'
+
+
+def test_quick_calls_leave_the_threads_and_slow_ones_return_to_them(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(machine, "FIRST_STRETCH", 4)
+    monkeypatch.setattr(machine, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def call(number):
+        clock[0] += number == 9
+        return number, threading.current_thread() is threading.main_thread()
+
+    numbers, inline = zip(*machine.adaptive_map(call, range(20), 3, stop=pytest.fail), strict=True)
+    assert numbers == tuple(range(20)) and inline == (False,) * 4 + (True,) * 6 + (False,) * 8 + (True,) * 2

@@ -6,6 +6,7 @@ clearly positive. Those belong to the picture, whatever its size. It takes that 
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,27 +25,33 @@ _KEY_OFFSETS = (0, 11, 23, 5, 17, 28)  # bytes of the hash that are far apart in
 _MOST_NEIGHBOURS = 32
 
 
+class _Side(NamedTuple):
+    step: int
+    """How many pixels go into a bin. The last bin may have fewer."""
+    starts: np.ndarray
+    weights: np.ndarray
+    """Of each bin in each frequency."""
+
+
 @lru_cache(maxsize=4096)
-def _cosines(length: int) -> tuple[int, np.ndarray]:
-    """How many pixels of a side go into a bin, and each bin's weight in each frequency. A last bin has those left."""
+def _side(length: int) -> _Side:
     step = min(max(1, length // _BINS), 256)  # the sum of 256 levels still fits 16 bits
-    edges = np.append(np.arange(0, length + 1, step), length)
-    centres = (edges[:-1] + edges[1:]) / 2
+    starts = np.arange(0, length, step)
+    sizes = np.diff(starts, append=length)
+    centres = starts + sizes / 2
     weights = np.cos(np.pi / length * np.arange(1, FREQUENCIES + 1)[:, None] * centres)
-    return step, (weights - np.average(weights, 1, np.diff(edges), keepdims=True)) / length
+    return _Side(step, starts, (weights - np.average(weights, 1, sizes, keepdims=True)) / length)
 
 
 def _amplitudes(pixels: np.ndarray) -> np.ndarray:
     """In grey levels. Pixels are summed into bins first, which is most of the work."""
     height, width = pixels.shape[:2]
-    (tall, down), (wide, across) = _cosines(height), _cosines(width)
-    rows, columns, lines = height // tall, width // wide, pixels.reshape(height, -1)
-    strips, bins = np.empty((rows + 1, 3 * width), np.uint16), np.empty((rows + 1, columns + 1), np.uint32)
-    np.add.reduce(lines[: rows * tall].reshape(rows, tall, -1), axis=1, dtype=np.uint16, out=strips[:-1])
-    np.add.reduce(lines[rows * tall :], axis=0, dtype=np.uint16, out=strips[-1])
-    bins[:, :-1] = np.einsum("ijk->ij", strips[:, : 3 * columns * wide].reshape(rows + 1, columns, -1), dtype=np.uint32)
-    bins[:, -1] = strips[:, 3 * columns * wide :].sum(1)
-    return (down @ bins @ across.T).ravel() / 3
+    lines, down, across = pixels.reshape(height, -1), _side(height), _side(width)
+    strips, last = np.empty((len(down.starts), 3 * width), np.uint16), down.starts[-1]
+    np.einsum("ijk->ik", lines[:last].reshape(-1, down.step, 3 * width), dtype=np.uint16, out=strips[:-1])
+    np.einsum("jk->k", lines[last:], dtype=np.uint16, out=strips[-1])
+    bins = np.add.reduceat(strips, 3 * across.starts, axis=1, dtype=np.uint32)
+    return (down.weights @ bins @ across.weights.T).ravel() / 3
 
 
 def perceptual_hash(pixels: np.ndarray) -> np.ndarray:

@@ -11,20 +11,20 @@ import numpy as np
 from cgfast.data.copies import perceptual_hash
 from cgfast.data.dataset import JPEG, OTHER, RAW, SAMPLE, Dataset
 from cgfast.data.decode import Decoded, decode
+from cgfast.data.formats.limits import Reserve
 from cgfast.data.in_flight import InFlight, default_budget_bytes
 from cgfast.data.jpeg import tiles
 from cgfast.data.processing import Processing
 from cgfast.data.sources.entries import Entry, Kind
 from cgfast.data.store.catalog import RECORD, Catalog, describe
 from cgfast.errors import BadImageError, CgfastError, StorageError
-from cgfast.machine import cores, ordered_map
+from cgfast.machine import adaptive_map, cores, return_freed_memory
 from cgfast.terminal import Progress
 
 _HISTORY = ("bytes_per_pixel", "format", "quality")
+_LIKELY_GROWTH = 8  # from a file to its decoding; if waiting jobs had their files read, those would fill the budget
+_LARGE_BYTES = 128 << 20
 _WORKING_BYTES_A_PIXEL = 12  # to resize or recompress an image
-
-Reserve = Callable[[int], None]
-"""Waits until there is room for that many bytes beside the file's own."""
 
 
 class Prepared(NamedTuple):
@@ -109,7 +109,7 @@ class Ingester:
         job, entry = numbered
         try:
             with in_flight.turn(job) if in_order else nullcontext():
-                in_flight.hold(job, entry.size())
+                in_flight.hold(job, _LIKELY_GROWTH * entry.size())
                 data = entry.read()
 
             def reserve(size_bytes: int) -> None:
@@ -119,6 +119,8 @@ class Ingester:
                 prepared = self._carry_over(*entry.origin, data, reserve)
             else:
                 prepared = self._prepare(decode(data, reserve, name=entry.path), data, self.processing, reserve)
+            if in_flight.held_bytes(job) > _LARGE_BYTES:
+                return_freed_memory()
             in_flight.hold(job, len(prepared.data))
             return prepared
         except StorageError as error:
@@ -147,8 +149,8 @@ class Ingester:
         skipped = []
         in_flight = InFlight(default_budget_bytes())
         threads = self.workers or cores() + 1  # one more, for the waits on disks
-        results = ordered_map(
-            partial(self._attempt, in_flight, in_order), enumerate(entries), threads, stop=in_flight.close
+        results = adaptive_map(
+            partial(self._attempt, in_flight, in_order), enumerate(entries), threads, in_flight.close
         )
         with closing(results), Progress(title, len(entries)) as progress:
             for entry in entries:
