@@ -148,6 +148,11 @@ class Dataset:
         appearances = None if self.catalog.conversion.get("exact_copies") else self.records["appearance"]
         return group_numbers(len(self), self.groups, copy_numbers(self.records["digest"], appearances))
 
+    def with_exact_copies(self) -> "Dataset":
+        """The same images, with only those of the same pixels as copies."""
+        catalog = replace(self.catalog, conversion=self.catalog.conversion | {"exact_copies": True})
+        return Dataset(self.name, self.samples, self.stores, catalog, self.pending)
+
     def fingerprint(self) -> str:
         """The same for the same pixels and labels in the same order, whatever the file's name or format."""
         parts = (self.records["digest"].tobytes(), self.labels.tobytes(), ascii(self.classes).encode())

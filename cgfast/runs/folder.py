@@ -79,6 +79,9 @@ class RunFolder:
         self._check_same(before, now)
         return True
 
+    def saved_inputs(self) -> dict[str, Any]:
+        return read_json(self.config).get("resolved", {}).get("inputs", {}) if self.config.is_file() else {}
+
     def _check_same(self, before: dict[str, Any], now: dict[str, Any]) -> None:
         if changes := [
             f"{key} was {before.get(key)}, now {value}" for key, value in now.items() if before.get(key) != value

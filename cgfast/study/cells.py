@@ -50,6 +50,10 @@ class Job:
     def results(self) -> Path:
         return self.folder / "results.json"
 
+    def stored_parts(self) -> tuple[bool, bool]:
+        """Whether the cell, and whether its pretraining, has been started."""
+        return self.folder.exists(), bool(self.pretraining and self.pretraining.folder.path.exists())
+
 
 def _folder_name(title: object, config: Config, *inputs: Any) -> str:
     settings = {key: value for key, value in config.fixed().items() if value is not None or key not in _LATER_FLAGS}
@@ -62,25 +66,39 @@ class Cells:
         self._study, self._out, self._ranks = study, out, ranks
         self._open: Callable[..., Part] = cache(lambda split, *paths: whole(open_dataset(paths, split)))
         self._start: Callable[..., Start] = cache(lambda init, model: Start.of(Config(init=init, model=model)))
+        self._had_results = ranks.from_leader(lambda: (out / "cells").exists() or (out / "pretrained").exists())
         self._features: dict[Any, np.ndarray] = {}
 
-    def _data(self, names: Any, split: str) -> Part:
-        return self._open(split, *self._study.locate(names))
+    def _data(self, names: Any, split: str, exact_copies: bool = False) -> Part:
+        part = self._open(split, *self._study.locate(names))
+        return part.with_exact_copies() if exact_copies else part
 
     def _init(self, init: str) -> str:
         return init if init == SCRATCH or init.startswith(TIMM) else self._study.locate(init)[0]
 
     def plan(self, cell: Cell) -> Job:
         """Check a cell against its data and weights, writing nothing."""
+        job = self._plan(cell, exact_copies=False)
+        if not self._had_results or job.folder.exists():
+            return job
+        return max(job, self._plan(cell, exact_copies=True), key=Job.stored_parts)
+
+    def _plan(self, cell: Cell, exact_copies: bool) -> Job:
         study = self._study
         method, protocol = study.methods[cell.method], dict(study.protocols[cell.protocol])
         divisions = self._divide(
-            study.datasets[cell.dataset], protocol.pop("folds", None), protocol.pop("split", None), cell.seed
+            study.datasets[cell.dataset],
+            protocol.pop("folds", None),
+            protocol.pop("split", None),
+            cell.seed,
+            exact_copies,
         )
         settings: Table = {"stage": "finetune"} | study.defaults | protocol | method["train"]
         config = Config(**settings, seed=cell.seed)
         check_choice("stage", config.stage, ("linear", "finetune"))
-        pretraining = self._plan_pretraining(method["pretrain"], cell.seed) if "pretrain" in method else None
+        pretraining = (
+            self._plan_pretraining(method["pretrain"], cell.seed, exact_copies) if "pretrain" in method else None
+        )
         if pretraining:
             seen = pretraining.train.seen() if pretraining.config.uses_labels else Seen()
             start = Start(SCRATCH, pretraining.start.architecture, None, seen)
@@ -104,21 +122,21 @@ class Cells:
         return Job(config, pretraining, divisions, method, folder, start)
 
     def _divide(
-        self, dataset: Table, folds: int | None, share: float | None, seed: int
+        self, dataset: Table, folds: int | None, share: float | None, seed: int, exact_copies: bool
     ) -> list[tuple[Part, Part | None, Part]]:
         if "data" in dataset:
-            everything = self._data(dataset["data"], "train")
+            everything = self._data(dataset["data"], "train", exact_copies)
             pairs = by_group(everything, folds, seed) if folds else by_share(everything, share or 0, seed)
             return [(train, None, test) for train, test in pairs.values()]
-        train, test = (self._data(dataset[split], split) for split in ("train", "test"))
+        train, test = (self._data(dataset[split], split, exact_copies) for split in ("train", "test"))
         processing = train.data.catalog.processing
         validation = whole(self._data(dataset["val"], "val").data.matching(processing)) if "val" in dataset else None
         return [(train, validation, whole(test.data.matching(processing)))]
 
-    def _plan_pretraining(self, settings: Table, seed: int) -> Run:
+    def _plan_pretraining(self, settings: Table, seed: int, exact_copies: bool) -> Run:
         given: Table = {"data": self._study.locate(settings["data"]), "init": self._init(settings.get("init", SCRATCH))}
         config = Config(**self._study.defaults | settings | given, seed=seed)
-        start, photos = self._start(config.init, config.model), self._data(settings["data"], "train")
+        start, photos = self._start(config.init, config.model), self._data(settings["data"], "train", exact_copies)
         name = _folder_name(f"{config.method} {seed}", config, photos.identity(), start.identity())
         return Run(config, RunFolder(self._out / "pretrained" / name), self._ranks, start, photos, None)
 

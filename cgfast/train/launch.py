@@ -55,10 +55,18 @@ def _folder(config: Config) -> RunFolder:
 
 
 def _job(config: Config, folder: RunFolder, ranks: Ranks) -> Run | CrossValidation:
-    parts, start = open_parts(config), Start.of(config)
-    if config.folds or config.hold_out:
-        return CrossValidation(config, folder, ranks, start, *parts)
-    return Run(config, folder, ranks, start, *parts)
+    (data, validation), start = open_parts(config), Start.of(config)
+    kind = CrossValidation if config.folds or config.hold_out else Run
+    job = kind(config, folder, ranks, start, data, validation)
+    if not config.overwrite and ranks.from_leader(lambda: _holds_other_images(job)):
+        earlier = kind(config, folder, ranks, start, data.with_exact_copies(), validation)
+        if not ranks.from_leader(lambda: _holds_other_images(earlier)):
+            return earlier
+    return job
+
+
+def _holds_other_images(job: Run | CrossValidation) -> bool:
+    return any(run.holds_other_images() for run in ([job] if isinstance(job, Run) else job.runs))
 
 
 @contextmanager

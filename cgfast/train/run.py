@@ -104,6 +104,11 @@ class Run:
             return 0
         return self.steps if self.folder.is_finished() else (self.folder.load_checkpoint() or {}).get("step", 0)
 
+    def holds_other_images(self) -> bool:
+        """Whether the folder has a run that was trained on other images than this one would be."""
+        saved = self.folder.saved_inputs()
+        return "--data" in saved and saved["--data"] != self.train.identity()
+
     def network(self) -> Network:
         torch.manual_seed(self.config.seed)
         return self.start.network(max(1, len(self.classes)), self.recipe)

@@ -66,6 +66,10 @@ class Part:
     def group_numbers(self) -> np.ndarray:
         return self.data.group_numbers[self.indices]
 
+    def with_exact_copies(self) -> "Part":
+        """As cgfast 0.2 grouped loose images, which its runs and studies need in order to carry on."""
+        return Part(self.data.with_exact_copies(), self.indices)
+
     def take(self, positions: np.ndarray | slice) -> "Part":
         return Part(self.data, self.indices[positions])
 
