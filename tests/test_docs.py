@@ -39,7 +39,7 @@ def test_the_examples_run(tmp_path, monkeypatch, cli):
             exec(code, {})
         elif kind == "toml":
             write(tmp_path / "study.toml", code.replace("[methods.mine]", "size = 32\nepochs = 1\n[methods.mine]"))
-        for program, *words in map(shlex.split, code.splitlines() if kind == "sh" else ()):
+        for program, *words in (shlex.split(line, comments=True) for line in code.splitlines() if kind == "sh"):
             words += [*SMALL, "--epochs", 1] * (program == "torchrun" or words[0] == "train")
             finish(python("-m", "torch.distributed.run", "--standalone", *words)) if program == "torchrun" else cli(
                 *words

@@ -44,6 +44,7 @@ TABLES = {
     "metadata.csv": rows("{path},{label}", "file_name,label\n"),
     "metadata.jsonl": rows('{{"file_name": "{path}", "label": "{label}", "boxes": [1, 2]}}'),
     "_classes.csv": rows("{name}, {ticks}", "filename, cg, photo\n"),
+    "truth.csv": rows("{stem},{ticks}", "image,cg,photo\n").replace(",1", ",1.000e+00").replace(",0", ","),
     "train.csv": rows("7,{stem},{label}", ",Image ID,Target\n"),
     "labels.csv": rows("9,/home/me/set/{path},{label}", "id,filepath,class_name\n"),
     "labels.tsv": rows("{label}\t{name}", "Class\tBild\n"),
@@ -119,6 +120,7 @@ def test_tables_named_for_splits_divide_one_folder(folder, cli):
     [
         ("labels.csv", "file,label\nb.jpg,photo\n", "also images with none"),
         ("_classes.csv", "file,cg,photo\nb.jpg,1,1\n", "line 2: 2 of the one-hot columns"),
+        ("labels.csv", rows("{path},{ticks}", "file,cg,photo\n").replace("1,0", "1,#N/A"), "line 2: a one-hot"),
         ("labels.txt", rows("{path} 1 17"), "--label-column 2"),
         ("labels.json", '{"b.jpg": ["cg", "photo"]}', "several labels"),
         ("metadata.csv", "file,label\nx/img/b.jpg,cg\ny/img/b.jpg,photo\n", "both stand for img/b.jpg"),

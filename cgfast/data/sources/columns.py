@@ -1,8 +1,8 @@
 """What a table says of each image: which of its columns are the label, the split and the group."""
 
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from cgfast.data.sources.entries import Entry
@@ -19,7 +19,6 @@ LABEL_COLUMNS = (
 SPLIT_COLUMNS = ("split", "subset", "set", "partition", "phase", "usage")
 """All but the first count only if they hold nothing but names of splits."""
 ONE_HOT_SHARE = 0.8  # of rows with exactly one tick; above it the other rows are faults, below it these are mere flags
-_TICKS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 class Row(NamedTuple):
@@ -113,25 +112,43 @@ def _labels(table: Table, wanted: str | None, taken: set[int | None]) -> tuple[l
     return [cells[column] for _, cells in table.rows], [column]
 
 
+@lru_cache(maxsize=256)
+def _tick(cell: str) -> bool | None:
+    """None for what is neither a 1 nor a 0, however written."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell))
+    except ValueError:
+        return {"": False, "false": False, "true": True}.get(cell.lower())
+
+
 def _one_hot(table: Table, taken: set[int | None]) -> tuple[list[str], list[int]] | None:
-    columns = [
-        column
+    ticks = {
+        column: [_tick(cells[column]) for _, cells in table.rows]
         for column, name in enumerate(table.header)
-        if column not in taken
-        and _key(name) not in ("", "group", "source")
-        and all(cells[column].lower() in _TICKS for _, cells in table.rows)
-    ]
-    ticked = [[column for column in columns if _TICKS[cells[column].lower()]] for _, cells in table.rows]
+        if column not in taken and _key(name) not in ("", "group", "source")
+    }
+    columns = [column for column, own in ticks.items() if None not in own and any(c[column] for _, c in table.rows)]
+    if len(columns) < 2:  # a stray cell must give an error, and not hide the labels
+        columns = [column for column, own in ticks.items() if 2 * own.count(None) < len(own) and any(own)]
+    rows = list(zip(*(ticks[column] for column in columns), strict=True))
+    counts = [row.count(True) for row in rows if None not in row]
     is_declared = table.name.endswith("_classes.csv")
-    if len(columns) < 2 or not (is_declared or Counter(map(len, ticked))[1] >= ONE_HOT_SHARE * len(ticked)):
+    is_mostly_one_hot = counts.count(1) >= max(1, int(ONE_HOT_SHARE * len(counts)))
+    if len(columns) < 2 or not (is_declared or is_mostly_one_hot):
         return None
-    for (line, _), own in zip(table.rows, ticked, strict=True):
-        if len(own) != 1:
+    for (line, _), row in zip(table.rows, rows, strict=True):
+        if None in row or row.count(True) != 1:
+            fault = (
+                "a one-hot column has neither 0 nor 1"
+                if None in row
+                else f"{row.count(True)} of the one-hot columns are set"
+            )
             raise CgfastError(
-                f"{table.name}, line {line}: {len(own)} of the one-hot columns are set, and an image has one label; "
+                f"{table.name}, line {line}: {fault}, and an image has one label; "
                 "correct it, or choose one column with --label-column"
             )
-    return [table.header[own[0]] if table.has_header else str(columns.index(own[0])) for own in ticked], columns
+    names = [table.header[column] if table.has_header else str(place) for place, column in enumerate(columns)]
+    return [names[row.index(True)] for row in rows], columns
 
 
 def _check_values(name: str, rows: list[Row]) -> None:

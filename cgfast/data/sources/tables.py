@@ -78,7 +78,7 @@ def _choose_path_column(table: Table, is_image: IsImage) -> None:
             table.path_column = column
             return
     if not usual:
-        raise NotATableError(f"{table.name} has no `path` column, and none of {some(table.header)} names its images")
+        raise NotATableError(f"{table.name} has no `path` column, nor any other that names its images")
     table.path_column = usual[0]
 
 
@@ -210,7 +210,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, list) and len(value) == 1:
         return _cell(value[0])
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", value.strip().rstrip("\0"))
     return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
