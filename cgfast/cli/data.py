@@ -104,6 +104,7 @@ def inspect(args: Args) -> None:
     """Show what a dataset holds, its duplicates, and whether file metadata gives its classes away."""
     from cgfast.data import audit
     from cgfast.data.opening import open_splits
+    from cgfast.data.sample_list import sample_rows
     from cgfast.data.sources.source import SourceOptions
     from cgfast.data.splits import SPLITS
     from cgfast.files import check_new, write_text
@@ -113,14 +114,15 @@ def inspect(args: Args) -> None:
             raise CgfastError(f"--list writes a new .csv file, which {args.list} is not")
         check_new(args.list, args.overwrite)
     options = SourceOptions(args.layout, args.label_column, args.encoding, unlabelled=args.unlabelled)
-    datasets = [data for path in args.data for data in open_splits(path, SPLITS, options=options).values()]
+    opened = [(path, open_splits(path, SPLITS, options=options)) for path in args.data]
+    datasets = [data for _, splits in opened for data in splits.values()]
     summaries = []
     for data in datasets:
         verified = audit.verify(data) if args.verify else None
         shared = [audit.overlap(data, other) for other in datasets if other is not data]
         summaries.append(audit.summarize(data) | {"shared": shared, "verified": verified})
     if args.list:
-        write_text(args.list, csv_text(audit.sample_rows(datasets)))
+        write_text(args.list, csv_text(sample_rows(dict(opened))))
         note(f"wrote {args.list}")
     if args.json:
         print_json(summaries[0] | {"others": summaries[1:]})

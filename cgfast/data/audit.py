@@ -1,7 +1,6 @@
 """`cgfast inspect`: what a dataset holds, what it repeats, and whether it is intact."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,6 @@ from cgfast.data.decode import FORMATS
 from cgfast.data.store.catalog import checksum, damaged
 from cgfast.data.store.mapped import MappedFile
 from cgfast.text import some
-
-SIZE_COLUMNS = ("width", "height", "bytes")
 
 
 def _spread(values: np.ndarray) -> dict[str, int] | None:
@@ -81,19 +78,6 @@ def overlap(data: Dataset, other: Dataset) -> dict[str, Any]:
         "near_copies": [[data.paths[i], twins[numbers[i]]] for i in np.flatnonzero(~is_same) if numbers[i] in twins],
         "groups": sorted(set(data.groups or ()) & set(other.groups or ()) - {""}),
     }
-
-
-def sample_rows(datasets: Sequence[Dataset]) -> Iterator[Sequence[object]]:
-    """A header, then a row a sample. It can be edited and given back as a manifest or a --list."""
-    keys = list(dict.fromkeys(["group", *(key for data in datasets for key in data.catalog.columns)]))
-    keys = [key for key in keys if key not in (*SIZE_COLUMNS, "dataset")]  # from an earlier list, so out of date
-    origin = ["dataset"] if len(datasets) > 1 else []
-    yield "path", "label", *keys, *SIZE_COLUMNS, *origin
-    for data in datasets:
-        labels = [data.classes[label] if label >= 0 else "" for label in data.labels.tolist()]
-        columns = [data.catalog.columns.get(key, [""] * len(data)) for key in keys]
-        numbers = (values.tolist() for values in (data.widths, data.heights, data.samples["size"]))
-        yield from zip(data.paths, labels, *columns, *numbers, *([data.name] * len(data) for _ in origin), strict=True)
 
 
 def summarize(data: Dataset) -> dict[str, Any]:

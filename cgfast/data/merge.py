@@ -1,8 +1,11 @@
 """One source from all that `convert` was given: folders, archives, manifests and datasets."""
 
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from cgfast.data.dataset import Dataset
 from cgfast.data.opening import open_converted
@@ -11,26 +14,34 @@ from cgfast.data.sources.entries import ARCHIVE_NAME, Entry
 from cgfast.data.sources.find import check_source, find_images
 from cgfast.data.sources.from_tree import apply_layout
 from cgfast.data.sources.manifest import pick_listed
-from cgfast.data.sources.names import class_in, one_spelling
+from cgfast.data.sources.names import class_in, names_photos, one_spelling, split_in
 from cgfast.data.sources.source import Source, SourceOptions
 from cgfast.errors import CgfastError
 from cgfast.text import some
 
 
+class Gathered(NamedTuple):
+    source: Source
+    processing: Processing
+    """What the images must end with."""
+    exact_copies: bool
+    """Whether all the sources are datasets that were converted with --exact-copies."""
+
+
 def gather(
-    paths: Sequence[Path], options: SourceOptions, processing: Processing, only: str | None
-) -> tuple[Source, Processing]:
-    """The images, and the processing that they must end with. Sources with no splits join the split `only`."""
-    real = [path.resolve() for path in paths]
+    paths: Sequence[Path], options: SourceOptions, processing: Processing, only: str | None, is_divided_anew: bool
+) -> Gathered:
+    """Sources with no splits join the split `only`."""
+    real = [os.path.realpath(path) for path in paths]
     if twice := [path for path, own in zip(paths, real, strict=True) if real.count(own) > 1]:
         raise CgfastError(f"{twice[0]} is given twice")
     opened = [open_converted(path) for path in paths]
     datasets = [data for data in opened if data is not None]
     if len(paths) == 1 and not datasets:
-        return find_images(paths[0], options), processing
+        return Gathered(find_images(paths[0], options), processing, False)
 
-    # A layout or a label column is meant for the new images, if there are any.
-    for_new = replace(options, lists=())
+    # A label column is meant for the lists, if there are any. Else it is for the new images, as is a layout.
+    for_new = replace(options, lists=(), label_column=None if options.lists else options.label_column)
     for_stored = for_new if len(datasets) == len(paths) else SourceOptions(unlabelled=options.unlabelled)
     parts = [
         find_images(path, for_new) if data is None else _from_dataset(data, for_stored)
@@ -38,8 +49,13 @@ def gather(
     ]
     if not options.unlabelled and len(parts) > 1:
         _align_classes(paths, parts, lists_give_labels=any(label for label, _ in options.lists))
+    if not datasets and not is_divided_anew:
+        _take_splits_from_names(paths, parts)
     _align_splits(paths, parts, only)
-    _separate_paths(paths, parts)
+    names = distinct_paths(paths, [[entry.path for entry in part.entries] for part in parts], not options.lists)
+    for part, own in zip(parts, names, strict=True):
+        for entry, name in zip(part.entries, own, strict=True):
+            entry.path = name
     source = Source(
         [entry for part in parts for entry in part.entries],
         any(part.in_order for part in parts),
@@ -49,10 +65,23 @@ def gather(
         datasets[0].classes if datasets else [],
     )
     if options.lists:
-        source.entries, _ = pick_listed(source.entries, options)
+        source.entries, has_labels = pick_listed(source.entries, options)
         source.skipped, source.losses = [], []
+        if options.label_column and not has_labels:
+            raise CgfastError(f"no --list has a column {options.label_column!r}")
     check_source(" + ".join(map(str, paths)), source)
-    return source, _common_processing(datasets, processing)
+    source.notes += _cautions(source, parts, datasets if not is_divided_anew else [])
+    exact_copies = all(data is not None and data.catalog.conversion.get("exact_copies") for data in opened)
+    return Gathered(source, _common_processing(datasets, processing), exact_copies)
+
+
+def _cautions(source: Source, parts: Sequence[Source], datasets: Sequence[Dataset]) -> Iterator[str]:
+    splits = sorted({data.catalog.conversion.get("split", "") for data in datasets} - {""})
+    if len(splits) > 1:
+        yield f"the splits {' and '.join(splits)} become one dataset, so neither can test a model that is trained on it"
+    photos = [name for name in source.classes if names_photos(name)]
+    if len(photos) > 1 and not any(set(photos) <= set(part.classes) for part in parts):
+        yield f"{some(photos)} stay different classes; to join them, edit a list from cgfast inspect --list"
 
 
 def _from_dataset(data: Dataset, options: SourceOptions) -> Source:
@@ -75,7 +104,7 @@ def _from_dataset(data: Dataset, options: SourceOptions) -> Source:
 
 
 def _own_name(path: Path) -> str:
-    return ARCHIVE_NAME.sub("", path.resolve().name).removesuffix(".beton")
+    return ARCHIVE_NAME.sub("", Path(os.path.abspath(path)).name).removesuffix(".beton")  # noqa: PTH100 (a link has its own name)
 
 
 def _align_classes(paths: Sequence[Path], parts: Sequence[Source], lists_give_labels: bool) -> None:
@@ -118,16 +147,33 @@ def _align_splits(paths: Sequence[Path], parts: Sequence[Source], only: str | No
                 entry.split = only or "train"
 
 
-def _separate_paths(paths: Sequence[Path], parts: Sequence[Source]) -> None:
-    """A path that an earlier source has too gets its own source's name in front."""
-    taken: set[str] = set()
-    for path, part in zip(paths, parts, strict=True):
-        own = {entry.path for entry in part.entries}
-        for entry in part.entries:
-            if entry.path in taken:
-                while entry.path in taken or entry.path in own:
-                    entry.path = f"{_own_name(path)}/{entry.path}"
-        taken.update(entry.path for entry in part.entries)
+def _take_splits_from_names(paths: Sequence[Path], parts: Sequence[Source]) -> None:
+    """`convert set/train set/test OUT` gives what `convert set OUT` does."""
+    splits = [split[0] for path in paths if (split := split_in(_own_name(path)))]
+    if len(splits) == len(paths) and len(set(splits)) > 1:
+        for path, part, name in zip(paths, parts, splits, strict=True):
+            part.notes.append(f"took {path} to be of the split {name}")
+            for entry in part.entries:
+                entry.split = entry.split or name
+
+
+def distinct_paths(sources: Sequence[Path], paths: Sequence[list[str]], first_stays: bool) -> list[list[str]]:
+    """A path that several sources have gets its own source's name in front.
+
+    In a list of samples none may stay as it is, or it could be taken for another source's.
+    """
+    counts = Counter(path for own in paths for path in set(own))
+    taken = set(counts)
+    distinct: list[list[str]] = []
+    for source, own in zip(sources, paths, strict=True):
+        renamed = {}
+        for path in (path for path in own if counts[path] > 1 and path not in renamed):
+            renamed[path] = path
+            while renamed[path] in taken and not (first_stays and not distinct):
+                renamed[path] = f"{_own_name(source)}/{renamed[path]}"
+        taken.update(renamed.values())
+        distinct.append([renamed.get(path, path) for path in own])
+    return distinct
 
 
 def _common_processing(datasets: Sequence[Dataset], asked: Processing) -> Processing:

@@ -63,6 +63,8 @@ def open_splits(
     """Those of the wanted splits that `path` has; or, if it has none at all, the whole of it under "".
     With `wanted` None, it must not have several."""
     if (data := open_converted(path)) is not None:
+        if options and (options.layout or options.label_column):
+            raise CgfastError(f"{path} has its labels already; cgfast convert can give it others")
         return {"": data}
     if ARCHIVE_NAME.search(path.name) and path.is_file():
         raise CgfastError(f"{path} is an archive; run cgfast convert on it first")

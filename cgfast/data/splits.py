@@ -8,7 +8,6 @@ from cgfast.errors import CgfastError
 from cgfast.seeds import Stream, derive, sample_seeds, uniform
 
 SPLITS = ("train", "val", "test")
-OVERSIZE = 1.5  # times the smallest part's share of a class
 
 
 def connect(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -49,36 +48,50 @@ def stable_partition(
     """The part that each sample goes to, for a set that may later gain or lose images. `keys` are hashes that the
     samples keep whatever else is in the set.
 
-    The groups of each class stand in the order of their own hashes, and the line is cut at the shares. So a change
-    to one group can move only that group and those next to a cut.
+    The groups of each class stand in the order of their own hashes, and that line is cut at the shares. Single images
+    form a second line, which is cut so as to make up the shares. So a change moves only what is next to a cut.
     """
     labels, groups = (np.unique(values, return_inverse=True)[1] for values in (labels, groups))
     sizes, fractions = np.bincount(groups), np.divide(shares, sum(shares))
-    own_keys = np.full(len(sizes), np.iinfo(np.int64).max)
-    np.minimum.at(own_keys, groups, keys.astype(np.int64))
-    luck = derive(sample_seeds(seed, 0, own_keys), stream)
+    group_keys = np.full(len(sizes), np.iinfo(np.int64).max)
+    np.minimum.at(group_keys, groups, keys.astype(np.int64))
+    seeds = derive(sample_seeds(seed, 0, group_keys), stream)
+    draws = uniform(seeds, stream, 2)
 
-    # Groups that hold several classes form a line for each mixture.
+    # Groups that hold several classes are divided by themselves, for each mixture of classes.
     held_groups, held_labels = np.divmod(np.unique(groups * (labels.max() + 1) + labels), labels.max() + 1)
     mixtures = np.zeros(len(sizes), np.int64)
     np.add.at(mixtures, held_groups, sample_seeds(0, 0, held_labels))
-    lines = np.unique(mixtures, return_inverse=True)[1]
-    totals = np.bincount(lines, sizes)
+    is_mixed = np.bincount(held_groups) > 1
 
-    # A group that would swamp a small part stands at the end where the larger part is.
-    oversize = sizes > OVERSIZE * fractions.min() * totals[lines]
-    order = np.lexsort((luck, oversize if fractions[0] < fractions[-1] else ~oversize, lines))
-    starts = np.empty(len(sizes))
-    starts[order] = np.cumsum(sizes[order]) - sizes[order]
-    starts -= (np.cumsum(totals) - totals)[lines]
-    # A mixture may have a single group. Judged by its middle, that would always go to the same part.
-    points = np.where(np.bincount(held_groups) > 1, uniform(luck, stream, 1)[:, 0], 0.5)
-    homes = np.searchsorted(np.cumsum(fractions)[:-1], (starts + points * sizes) / totals[lines], side="right")
-
-    last_in_line = -starts if fractions[0] >= fractions[-1] else starts
+    homes, in_order = np.zeros(len(sizes), np.int64), np.argsort(seeds)
+    for line in _by_label(in_order, np.unique(mixtures, return_inverse=True)[1][in_order]):
+        several, single = line[sizes[line] > 1], line[sizes[line] == 1]
+        several = _large_ones_aside(several, sizes[several], fractions, draws[several, 0])
+        # A mixture may have just one group. Judged by its middle, that would always go to the same part.
+        homes[several] = _cut(sizes[several], fractions, np.where(is_mixed[several], draws[several, 1], 0.5))
+        taken = np.bincount(homes[several], sizes[several], len(shares))
+        homes[single] = _cut(sizes[single], (fractions * sizes[line].sum() - taken).clip(min=0), 0.5)
+    reluctance = sizes + draws[:, 0]
     for own in _by_label(held_groups, held_labels):
-        _fill_empty_parts(own, homes, last_in_line, len(shares))
+        _fill_empty_parts(own, homes, reluctance, len(shares))
     return homes[groups]
+
+
+def _large_ones_aside(line: np.ndarray, sizes: np.ndarray, fractions: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Move groups that would swamp the smallest part to the end where the larger part is. Each has a limit of its
+    own, so that groups of one size do not all jump when the total changes by one."""
+    is_large = sizes > (1 + draws) * fractions.min() * sizes.sum()
+    ends = line[is_large], line[~is_large]
+    return np.concatenate(ends if fractions[0] >= fractions[-1] else ends[::-1])
+
+
+def _cut(sizes: np.ndarray, shares: np.ndarray, points: np.ndarray | float) -> np.ndarray:
+    """The part of each group in a line. A group goes where the point that is so far into it falls."""
+    if not len(sizes):
+        return sizes
+    cuts = np.cumsum(shares)[:-1] / shares.sum() * sizes.sum()
+    return np.searchsorted(cuts, np.cumsum(sizes) - (1 - points) * sizes, side="right")
 
 
 def _by_label(values: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:

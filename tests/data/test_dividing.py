@@ -33,7 +33,15 @@ def test_a_change_to_one_image_moves_few_others(seed, shares, group_size):
         assert np.abs(np.bincount(homes[labels == label]) - wanted).max() <= group_size
     rest = random.permutation(300)[1:]
     moved = stable_partition(labels[rest], groups[rest], keys[rest], shares, seed) != homes[rest]
-    assert len(set(groups[rest][moved])) < len(shares)
+    assert len(set(groups[rest][moved])) <= len(shares)
+
+
+@given(st.integers(0, 999), st.integers(2, 30), st.integers(1, 6))
+def test_a_single_image_moves_no_group(seed, group_size, group_count):
+    groups = np.concatenate([np.arange(group_count).repeat(group_size), 100 + np.arange(40)])
+    homes = stable_partition(0 * groups, groups, groups, (8, 1, 1), seed)
+    moved = stable_partition(0 * groups[:-1], groups[:-1], groups[:-1], (8, 1, 1), seed) != homes[:-1]
+    assert moved.sum() <= 2
 
 
 @given(
@@ -99,8 +107,10 @@ def test_no_split_of_an_earlier_division_is_left(tmp_path, cli, flags):
     cli(*command, "--split", "1,1,1")
     cli(*command, "--split", "1,1", "--overwrite")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["set", "x-test", "x-train"]
-    cli("convert", tmp_path / "set", tmp_path / "x-val", "--split", "1,1,1", "--only", "val", *flags)
-    cli(*command, "--split", "1,1", "--overwrite", fails="x-val is from an earlier division")
+    cli("convert", tmp_path / "x-test", tmp_path / "x-val", *flags)
+    cli(*command, "--split", "1,1", "--overwrite", fails="x-val has 6 images of the new splits")
+    said = cli("convert", tmp_path / "x-train", tmp_path / "x", "--split", "1,1", "--overwrite", *flags)
+    assert "shares no image" in said.err and len(cgfast.open_dataset(tmp_path / "x-val")) == 6
 
 
 def test_leaks_between_a_sources_own_splits_are_told_and_shown(tmp_path, cli):

@@ -340,3 +340,11 @@ def test_an_opened_image_keeps_its_frame_and_its_edits(file_format):
     second.seek(1)
     for image in (edited, second):
         assert np.array_equal(to_rgb(image), image.convert("RGB"))
+
+
+@pytest.mark.parametrize("make", [heic, lambda pixels: encode(pixels, "AVIF")], ids=["heic", "avif"])
+def test_a_download_whose_end_is_zeros_is_refused(make):
+    data = make(picture(0, 128, 128))
+    decode(data + bytes(500))
+    with pytest.raises(BadImageError, match="missing"):
+        decode(data[:-200] + bytes(200))

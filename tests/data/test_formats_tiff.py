@@ -183,6 +183,8 @@ def test_missing_data_are_refused(compression):
     [
         (tiff(PIXELS.astype(np.float16)), "floating-point"),
         (tiff(GREY.astype(np.int16) - 128, "minisblack"), "signed"),
+        (tiff(GREY.astype(np.int32), "minisblack"), "32-bit"),
+        (retagged(tiff(PIXELS), PhotometricInterpretation=1), "marked as grey"),
         (tiff(GREY.astype(np.uint32) << 24, "minisblack"), "32-bit"),
         (retagged(tiff(PIXELS), PhotometricInterpretation=32845), "colour space LOGLUV"),
         (retagged(tiff(PIXELS), Compression=34661), "compression JBIG"),
@@ -202,3 +204,8 @@ def test_white_is_zero_holds_for_a_pillow_image(loaded):
     if loaded:
         image.load()
     assert np.array_equal(to_rgb(image), np.dstack([255 - GREY] * 3))
+
+
+def test_lab_with_jpeg_compression():
+    data = encode(Image.fromarray(PIXELS).convert("LAB"), "TIFF", compression="jpeg")
+    assert np.abs(decode(data).pixels.astype(int) - PIXELS).mean() < 12

@@ -47,6 +47,9 @@ TABLES = {
     "truth.csv": rows("{stem},{ticks}", "image,cg,photo\n").replace(",1", ",1.000e+00").replace(",0", ","),
     "train.csv": rows("7,{stem},{label}", ",Image ID,Target\n"),
     "labels.csv": rows("9,/home/me/set/{path},{label}", "id,filepath,class_name\n"),
+    "index.csv": rows("b,{path},{label}", "id,image_url,label\n"),
+    "gt.csv": rows("7,{path},{label}"),
+    "classes.json": json.dumps({"cg": list(LABELS)[:1], "photo": list(LABELS)[1:]}),
     "labels.tsv": rows("{label}\t{name}", "Class\tBild\n"),
     "annotations.csv": rows("{name};{label}"),
     "list.txt": rows("{path} {label}", "# made in 2026\n"),
@@ -112,7 +115,53 @@ def test_tables_named_for_splits_divide_one_folder(folder, cli):
     write(folder / "test.txt", "c.v2.png photo\n")
     assert [entry.split for entry in find_images(folder).entries] == ["train", "train", "test"]
     write(folder / "test.txt", "c.v2.png photo\nb.jpg photo\n")
-    cli("inspect", folder, fails="would leak")
+    cli("inspect", folder, fails="put img/b.jpg in several")
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"meta/train.txt": "real/1\nfake/1\n", "meta/test.txt": "real/2\n"},
+        {"splits.json": '{"train": ["real/1.png", "fake/1.png"], "test": ["real/2.png"]}'},
+        {"labels.csv": "path,label,Usage\nreal/1.png,0,Training\nfake/1.png,1,Training\nreal/2.png,0,PublicTest\n"},
+        {"data.csv": "path,is_test\nreal/1.png,False\nfake/1.png,False\nreal/2.png,True\n"},
+        {"list.txt": "real/1.png real train\nfake/1.png fake train\nreal/2.png real test\n"},
+    ],
+)
+def test_tables_give_splits_to_class_folders_unless_the_layout_is_stated(tmp_path, tables):
+    for name, text in (dict.fromkeys(["fake/1.png", "real/1.png", "real/2.png"], "") | tables).items():
+        write(tmp_path / name, text)
+    found = [(entry.label, entry.split) for entry in find_images(tmp_path).entries]
+    assert found == [("fake", "train"), ("real", "train"), ("real", "test")]
+    assert list(find_images(tmp_path, SourceOptions(layout="label")).splits()) == [""]
+
+
+def test_class_folders_take_groups_from_a_table_and_hear_of_its_other_labels(tmp_path):
+    for name in ("real/a.png", "fake/b.png"):
+        write(tmp_path / name, b"")
+    write(tmp_path / "labels.csv", "file,label,group\na.png,fake,g\nb.png,real,g\n")
+    source = find_images(tmp_path)
+    assert [(entry.label, entry.group) for entry in source.entries] == [("fake", "g"), ("real", "g")]
+    assert "has other labels" in " ".join(source.notes)
+
+
+def test_numbers_are_not_taken_for_names(tmp_path, cli):
+    for name in ("train/0.jpg", "train/1.jpg", "train/7.jpg", "test/3.jpg"):
+        write(tmp_path / name, b"")
+    assert labels(write(tmp_path / "a.txt", "1 train/7.jpg\n0 train/1.jpg\n")) == {
+        "train/7.jpg": "1",
+        "train/1.jpg": "0",
+    }
+    cli("inspect", write(tmp_path / "train.csv", "id,label\n7,a\n3,b\n"), fails="3 (line 3)")
+
+
+def test_a_manifest_is_told_what_its_folders_would_give(tmp_path):
+    paths = ["train/real/a.png", "train/fake/b.png", "test/real/c.png"]
+    for path in paths:
+        write(tmp_path / path, b"")
+    table = write(tmp_path / "x.csv", "\n".join(["path", *paths]))
+    assert find_images(table).notes[-1].endswith("--layout split/label")
+    assert list(find_images(table, SourceOptions(layout="split/label")).splits()) == ["train", "test"]
 
 
 @pytest.mark.parametrize(
@@ -184,6 +233,8 @@ def test_legacy_encodings(folder, cli, encoding, label):
 def test_what_is_not_text_is_refused(folder, cli):
     cli("inspect", write(folder / "x.csv", b"path\nimg/\x81\x8d\xff"), fails="--encoding")
     cli("inspect", folder / "x.csv", "--encoding", "ascii", fails="not text in UTF-8 or ascii")
+    wide = write(folder / "x.csv", "path,label\nimg/b.jpg,cg".encode("utf-16-le"))
+    assert labels(wide, encoding="utf-16-le") == {"img/b.jpg": "cg"}
     cli("inspect", folder, "--encoding", "klingon", fails="unknown --encoding")
 
 

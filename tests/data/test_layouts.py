@@ -51,6 +51,7 @@ LAYOUTS = {
     "a wrapper named like a class": {"photos/cats": "cats - -", "photos/dogs": "dogs - -"},
     "a wrapper in one split only": {"train/images/a": "a train -", "train/images/b": "b train -", "val/a": "a val -"},
     "doubled split folders": {"seg_train/seg_train/sea": "sea train -", "seg_test/seg_test/sea": "sea test -"},
+    "other words for splits": {"real/train": "real train -", "real/eval": "real val -", "fake/holdout": "fake test -"},
     "splits with years": {"train2017/cg": "cg train -", "val2017/cg": "cg val -"},
     "split and class in one name": {
         "train_real": "real train -",
@@ -101,6 +102,8 @@ def test_any_order_of_levels_under_any_wrappers(order, wrappers, tail):
         (["sd/real", "sd/fake", "misc"], r"misc has no class folders. Choose --layout label .* --layout source/label"),
         (["train/cg", "test/cg", "extra/cg"], r"both splits \(test, train\) and other folders \(extra\)"),
         (["seg_train/a", "seg_test/a", "seg_pred"], r"both splits \(seg_test, seg_train\)"),
+        (["train/a", "test_public/a", "extra"], r"both splits \(test_public, train\)"),
+        (["train/real", "train/fake", "test/ai", "test/nature"], r"classes of test \(ai, nature\)"),
         (["cg", "photo", "test/cg"], r"both splits \(test\) and other folders"),
         (["cg", "cg/test", "photo"], "outside its split folders"),
         (["train/a", "train/b", "val/batch1"], r"classes of val \(batch1\) are not those of train"),

@@ -116,3 +116,23 @@ def test_released_formats_convert_to_the_newest(tmp_path, cli, name):
     old, new = (cgfast.open_dataset(path) for path in (ROOT / "tests/data/released" / name, tmp_path / "x.beton"))
     assert (new.fingerprint(), new.paths, new.groups) == (old.fingerprint(), old.paths, old.groups)
     assert np.array_equal(new.records["appearance"], old.appearances)
+
+
+def test_a_list_of_several_datasets_tells_their_samples_apart(tmp_path, cli):
+    for seed, name in enumerate(("one", "two")):
+        cli("convert", write_classes(tmp_path / f"{name}-images", 1, seed), tmp_path / name)
+    cli("inspect", tmp_path / "one", tmp_path / "two", "--list", listed := tmp_path / "list.csv")
+    lines = listed.read_text().replace("group", "kind").replace(",cg,,", ",cg,x,").splitlines()
+    write(listed, "\n".join([lines[0], lines[3]]))
+    cli("convert", tmp_path / "two", tmp_path / "one", tmp_path / "x", "--list", listed, "--label-column", "kind")
+    data = cgfast.open_dataset(tmp_path / "x")
+    assert data.classes == ["x"] and np.array_equal(data.image(0), pillow(tmp_path / "two-images/cg/00.jpg"))
+
+
+def test_sources_named_for_splits_stay_apart_and_so_do_their_rows(tmp_path, cli):
+    sources = [write_classes(tmp_path / "set" / name, 2, seed) for seed, name in enumerate(("train", "test"))]
+    cli("convert", *sources, tmp_path / "x", "--exact-copies")
+    assert "become one dataset" in cli("convert", tmp_path / "x-train", tmp_path / "x-test", tmp_path / "all").err
+    assert cgfast.open_dataset(tmp_path / "all").catalog.conversion["exact_copies"]
+    cli("inspect", tmp_path / "set", "--list", tmp_path / "set/again.csv")
+    assert len(cgfast.open_dataset(tmp_path / "set/again.csv", "test")) == 4

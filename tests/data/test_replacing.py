@@ -32,7 +32,12 @@ def snapshot(folder):
 
 def test_only_what_cgfast_wrote_is_replaced(source, tmp_path, cli):
     write(tmp_path / "notes.beton", "precious")
+    write(tmp_path / "y.skipped.csv", "mine")
+    write(tmp_path / "synced/.partial/a.jpg", "half a download")
+    (tmp_path / "loop").symlink_to("loop")
     before = snapshot(tmp_path)
+    for name, message in (("y", "in the way"), ("synced", "did not write"), ("loop", "back to itself")):
+        cli("convert", source, tmp_path / name, "--format", "dali", fails=message)
     cli("convert", source, tmp_path / "notes.beton", "--overwrite", fails="did not write")
     cli("convert", source, source / "cg/00.jpg", "--overwrite", fails="SRC OUT")
     cli("convert", source, source, "--format", "dali", "--overwrite", fails="did not write")
@@ -103,6 +108,9 @@ def leave_packed(folder):
         (lambda source: spoil(source.glob("photo/*")), "no image of the class photo", ["cg"]),
         (lambda source: spoil(source.glob("*/0[0-3].*")), "8 of 20 images cannot be read", ["cg", "photo"]),
         (lambda source: empty(source / "photo"), "photo has no image", ["cg"]),
+        (lambda source: (empty(source / "photo"), write(source / "photo/README.md", "")), "photo has no", ["cg"]),
+        (lambda source: write(source / "blender/a.exr", "v/1\1"), "blender has no image", ["cg", "photo"]),
+        (lambda source: (source / "more.tar").symlink_to("/nowhere"), "more.tar is a link", ["cg", "photo"]),
         (lambda source: unlink_target(source / "photo"), "photo is a link", ["cg"]),
         (lambda source: leave_packed(source / "photo"), "photo has no image", ["cg"]),
     ],
@@ -115,6 +123,13 @@ def test_a_large_loss_needs_leave(source, tmp_path, cli, harm, message, classes)
     assert out.read_bytes() == before
     cli("convert", source, out, "--overwrite", "--allow-skipped")
     assert cgfast.open_dataset(out).classes == classes
+
+
+def test_a_source_that_is_not_mounted(tmp_path, cli):
+    for name in "abc":
+        write_classes(tmp_path / "set" / name, 1)
+    empty(tmp_path / "set/b")
+    cli("convert", tmp_path / "set", tmp_path / "x.beton", fails="b has no image")
 
 
 def test_files_that_were_never_to_be_read_are_listed_and_stop_nothing(source, tmp_path, cli):

@@ -86,7 +86,7 @@ def test_manifests_as_people_save_them(folder, saved):
         (MANIFEST.replace("rendu 3D", "ÉTÉ"), "one spelling"),
         (MANIFEST.replace("rendu 3D", "été."), "one spelling"),
         (MANIFEST.replace("rendu 3D", "a,b"), "line 2: more cells"),
-        ("path,split\nin/b.jpg,holdout\n", "unknown split 'holdout'"),
+        ("path,split\nin/b.jpg,fold3\n", "unknown split 'fold3'"),
         ("path,group,split\nin/b.jpg,g,train\nin/Küche 1.jpg,g,test\n", "would leak"),
         ("path\n", "no images"),
         (MANIFEST.replace(",a", ',"a'), "a quote is opened and not closed"),
@@ -186,3 +186,17 @@ def test_the_lists_of_quan_et_al(shared, tmp_path):
     entries = find_images(tmp_path, SourceOptions(lists=[("cg", path)])).entries
     assert len(entries) == 5040
     assert set(np.unique([entry.columns["group"] for entry in entries], return_counts=True)[1]) <= {4, 5}
+
+
+def test_a_tar_that_lost_its_end_or_goes_on_after_it(tmp_path, cli):
+    whole = tar_of({f"{n}.jpg": encode(picture(n, 200, 200)) for n in range(9)})
+    second = whole.index(b"1.jpg")
+    for data, message in ((whole[:second].ljust(len(whole), b"\0"), "ends in zeros"), (whole * 2, "goes on after")):
+        cli("convert", write(tmp_path / "x.tar", data), tmp_path / "x.beton", fails=message)
+
+
+def test_images_under_other_names_are_taken_or_listed(tmp_path):
+    for name in ("a.txt", "b.ppm.bz2"):
+        write(tmp_path / name, JPEG)
+    source = find_images(tmp_path)
+    assert [entry.path for entry in source.entries + source.skipped] == ["a.txt", "b.ppm.bz2"]

@@ -7,13 +7,14 @@ from fractions import Fraction
 import numpy as np
 
 from cgfast.data.formats import pillow
-from cgfast.data.formats.heif_items import primary_properties, without_exif
+from cgfast.data.formats.heif_items import check_complete, primary_properties, without_exif
 from cgfast.data.formats.limits import Reserve
 
 
 def read(data: bytes, reserve: Reserve) -> np.ndarray:
     # Faulty EXIF data make libavif refuse a file, and the turn does not come from them.
     image = pillow.open_image(without_exif(data), reserve, "AVIF")
+    check_complete(data, b"av01", "AVIF")
     for kind, content in primary_properties(data):
         if kind == b"clap" and (window := _clean_aperture(content, *image.size)):
             return pillow.flatten(image.crop(window))  # the format crops first and turns second

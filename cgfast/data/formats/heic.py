@@ -8,7 +8,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from cgfast.data.formats.heif_items import item_spans
+from cgfast.data.formats.heif_items import check_complete
 from cgfast.data.formats.limits import Reserve, admit
 from cgfast.data.formats.pillow import flatten
 from cgfast.errors import BadImageError
@@ -20,14 +20,6 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
     file = pillow_heif.open_heif(io.BytesIO(data))
     primary = file[file.primary_index]
     admit(*primary.size, reserve, bytes_per_pixel=22 if primary.has_alpha else 14)
-    _check_complete(data)
+    check_complete(data, b"hvc1", "HEIC")
     primary.load()
     return flatten(Image.frombytes(primary.mode, primary.size, primary.data, "raw", primary.mode, primary.stride))
-
-
-def _check_complete(data: bytes) -> None:
-    """A phone's picture is a grid of tiles, and libheif leaves a missing one blank without a word."""
-    for offset, length in item_spans(data, b"hvc1"):
-        # Coded data start with a length, which is zero only where a broken download left zeros.
-        if offset + length > len(data) or not any(data[offset : offset + 4]):
-            raise BadImageError("damaged HEIC (some of its pixel data are missing)")

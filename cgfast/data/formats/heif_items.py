@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 
 from cgfast.data.formats.boxes import boxes, find_box
+from cgfast.errors import BadImageError
 
 _VERSION_AND_FLAGS = 4
 
@@ -81,3 +82,12 @@ def _locations(iloc: memoryview) -> Iterator[tuple[int, int, int]]:
             offset, length = base + table.take(offset_bytes), table.take(length_bytes)
             if not indirect and not other_file:
                 yield item, offset, length
+
+
+def check_complete(data: bytes, kind: bytes, file_format: str) -> None:
+    """The libraries decode zeros without a word, and libheif leaves a missing tile of a phone's picture blank."""
+    for offset, length in item_spans(data, kind):
+        # Coded data neither start nor end with a run of zeros, but a broken download leaves them.
+        coded = memoryview(data)[offset : offset + length]
+        if length and (len(coded) < length or not any(coded[:4]) or not any(coded[-16:])):
+            raise BadImageError(f"damaged {file_format} (some of its pixel data are missing)")

@@ -30,7 +30,8 @@ def read(data: bytes, reserve: Reserve) -> tuple[np.ndarray, Header, bool]:
     header = read_header(data)
     if not header:
         raise BadImageError("damaged JPEG (its header is incomplete)")
-    admit(header.width, header.height, reserve, bytes_per_pixel=3)
+    # libjpeg keeps every coefficient of a progressive file until its last scan.
+    admit(header.width, header.height, reserve, bytes_per_pixel=3 + 2 * header.components * header.progressive)
     if header.depth != 8:
         raise BadImageError(f"a {header.depth}-bit JPEG is not supported; convert it to PNG or TIFF")
     pixels = _decode_strictly(data, header)

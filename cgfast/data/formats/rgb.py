@@ -43,6 +43,8 @@ def eight_bits(samples: np.ndarray, depth: int) -> np.ndarray:
     """
     if samples.dtype == np.uint8 and depth == 8:
         return samples
+    if samples.itemsize == 4 and 0 < samples.max() < 256:  # likelier 8 bits in a wide type than a black picture
+        raise BadImageError(NO_SCALE)
     if samples.dtype.kind not in "bui" or samples.min() < 0 or int(samples.max()) >= 2**depth:
         raise BadImageError(NO_SCALE)
     if samples.ndim == 3 and depth > 8:

@@ -42,7 +42,7 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         page = _main_page(file)
         check_size(page.imagewidth, page.imagelength)
-        if page.compression in _PILLOWS_COMPRESSIONS:
+        if page.compression in _PILLOWS_COMPRESSIONS or (page.compression, page.photometric) == (_JPEG, _LAB):
             image = pillow.open_image(data, reserve, "TIFF")
             image.seek(page.index)
             return pillow.flatten(image)
@@ -81,6 +81,8 @@ def _check_supported(page: "TiffPage") -> None:
         oddity = f"colour space {getattr(page.photometric, 'name', page.photometric)}"
     elif page.compression not in tifffile.TIFF.DECOMPRESSORS:
         oddity = f"compression {getattr(page.compression, 'name', page.compression)}"
+    elif _photometric(page) == _BLACK_IS_ZERO and page.samplesperpixel > 2 and not any(page.extrasamples):
+        oddity = f"{page.samplesperpixel} channels that are marked as grey"
     elif page.samplesperpixel * page.imagedepth > _MAX_PLANES:
         oddity = f"more than {_MAX_PLANES} channels"
     else:

@@ -42,6 +42,7 @@ class Header:
     quality: int = 0
     exif: bytes = b""
     depth: int = 8
+    progressive: bool = False
 
 
 @lru_cache(maxsize=4096)
@@ -74,6 +75,7 @@ def read_header(data: bytes) -> Header | None:
         if marker in FRAMES and len(body) >= 9:
             header.height, header.width = int.from_bytes(body[1:3]), int.from_bytes(body[3:5])
             header.depth, header.components = body[0], body[5]
+            header.progressive = marker & 3 == 2
             header.ordinary = marker <= 0xC2 and header.depth == 8 and header.components in (1, 3)
             if header.components > 1:
                 header.mcu_width = 8 * max(1, *(sampling >> 4 for sampling in body[7::3]))

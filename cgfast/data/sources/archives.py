@@ -43,17 +43,29 @@ def list_archive(path: Path, encoding: str | None = None) -> tuple[list[Entry], 
         elif opener:
             stream = opener(path)
             entries = list(_list_tar(stream, partial(_read_stream, stream), names))
-            while stream.read(1 << 20):  # the checksum is at the very end
-                pass
+            _check_rest(stream)  # which reaches the checksum, too
             return entries, True
         else:
             with path.open("rb") as file:
                 entries = list(_list_tar(file, partial(_read_range, path), names))
+                _check_rest(file)
     except _DAMAGE as error:
         if not is_zip and path.suffix.lower() == ".zip":
             raise CgfastError(f"{path} does not start like a zip file. It is damaged, or {IN_VOLUMES}") from error
         raise CgfastError(f"{path} is damaged or cut short, or is not a tar or zip file ({error})") from error
     return sorted(entries, key=lambda entry: entry.path.split("/")), False
+
+
+def _check_rest(file: IO[bytes]) -> None:
+    """After its end mark a tar is only padded to a whole record. More zeros are what a broken download leaves."""
+    end = file.tell()
+    while block := file.read(1 << 20):
+        if b"ustar" in block:
+            raise tarfile.ReadError("it goes on after an end mark, as joined or partly written files do")
+    size_bytes = file.tell()
+    largest_record = max(tarfile.RECORDSIZE, min(size_bytes & -size_bytes, 1 << 20))
+    if size_bytes - end >= largest_record:
+        raise tarfile.ReadError("it ends in zeros where more files should be")
 
 
 class _Names:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cgfast.data.sources.entries import Entry
-from cgfast.data.sources.names import canonical, split_named
+from cgfast.data.sources.names import canonical, class_in, split_in
 from cgfast.data.sources.tables import Table, plain
 from cgfast.errors import CgfastError
 from cgfast.text import some
@@ -16,8 +16,12 @@ LABEL_COLUMNS = (
     *("groundtruth", "gt", "isfake", "isreal", "isai", "iscg", "issynthetic"),
 )
 """In order of preference, as `plain` spells them."""
-SPLIT_COLUMNS = ("split", "subset", "set", "partition", "phase", "usage")
-"""All but the first count only if they hold nothing but names of splits."""
+_SPLIT_FLAGS = {
+    "istrain": ("test", "train"),
+    "istraining": ("test", "train"),
+    "istest": ("train", "test"),
+} | dict.fromkeys(("isval", "isvalid", "isvalidation"), ("train", "val"))
+"""The splits that a 0 and a 1 stand for."""
 ONE_HOT_SHARE = 0.8  # of rows with exactly one tick; above it the other rows are faults, below it these are mere flags
 
 
@@ -57,7 +61,7 @@ def label_column_in(header: list[str], wanted: str | None) -> int | None:
 
 def interpret(table: Table, label_column: str | None = None, unlabelled: bool = False) -> Listing:
     """A table that lacks `label_column` has no labels."""
-    split_column = _split_column(table)
+    splits, split_column = _splits(table, label_column_in(table.header, label_column))
     labels, label_columns = _labels(table, label_column, {table.path_column, split_column})
     taken = {table.path_column, split_column, *label_columns}
     keys = {column: _key(name) for column, name in enumerate(table.header) if column not in taken and name}
@@ -68,10 +72,7 @@ def interpret(table: Table, label_column: str | None = None, unlabelled: bool = 
         where = f"{table.name}, line {line}"
         if not (name := cells[table.path_column]):
             raise CgfastError(f"{where}: the path is empty; fill it in or delete the line")
-        split = None if split_column is None else split_named(cells[split_column])
-        if split_column is not None and not split:
-            cause = f"unknown split {cells[split_column]!r}" if cells[split_column] else "the split is empty"
-            raise CgfastError(f"{where}: {cause}; use train, val or test")
+        split = splits[number] if splits else None
         label = labels[number] if labels and not unlabelled else None
         row = Row(line, name, label, split, {key: cells[column] for column, key in keys.items()})
         if not rows.setdefault(canonical(name), row).agrees_with(row):
@@ -87,12 +88,34 @@ def _key(column: str) -> str:
     return {"groups": "group", "label": "original_label", "path": "original_path"}.get(column.lower(), column.lower())
 
 
-def _split_column(table: Table) -> int | None:
+def _splits(table: Table, label_column: int | None) -> tuple[list[str] | None, int | None]:
+    """A split a row, and their column: the one called so, or any that holds nothing but several splits."""
     names = [plain(column) for column in table.header]
-    for column in (names.index(name) for name in SPLIT_COLUMNS if name in names):
-        if names[column] == "split" or all(split_named(cells[column]) for _, cells in table.rows):
-            return column
-    return None
+    if "split" in names and (column := names.index("split")) != label_column:
+        for line, cells in table.rows:
+            if not split_in(cells[column]):
+                cause = f"unknown split {cells[column]!r}" if cells[column] else "the split is empty"
+                raise CgfastError(f"{table.name}, line {line}: {cause}; use train, val or test")
+        return [(split_in(cells[column]) or "")[0] for _, cells in table.rows], column
+    for column, name in enumerate(names):
+        if column in (table.path_column, label_column) or name in ("group", "source", "dataset"):
+            continue
+        splits = []
+        for _, cells in table.rows:
+            if not (split := _split_in_cell(cells[column], name)):
+                break
+            splits.append(split)
+        else:
+            if len(set(splits)) > 1:
+                return splits, column
+    return None, None
+
+
+def _split_in_cell(cell: str, column: str) -> str | None:
+    if column in _SPLIT_FLAGS and (tick := _tick(cell)) is not None:
+        return _SPLIT_FLAGS[column][tick]
+    split = split_in(cell)
+    return split[0] if split and split[1] in ("", "public", "private") else None
 
 
 def _labels(table: Table, wanted: str | None, taken: set[int | None]) -> tuple[list[str] | None, list[int]]:
@@ -101,15 +124,23 @@ def _labels(table: Table, wanted: str | None, taken: set[int | None]) -> tuple[l
     if column is None and not wanted:
         if one_hot := _one_hot(table, taken):
             return one_hot
-        if not table.has_header and len(table.header) > 1:
-            column = 1
-            if len(table.header) > 2 and all(cells[1].lstrip("-").isdigit() for _, cells in table.rows):
-                raise CgfastError(
-                    f"{table.name} has several numbers after each name; say which is the label, as in --label-column 2"
-                )
+        column = None if table.has_header else _unnamed_label_column(table, taken)
     if column is None:
         return None, []
     return [cells[column] for _, cells in table.rows], [column]
+
+
+def _unnamed_label_column(table: Table, taken: set[int | None]) -> int | None:
+    columns = [column for column in range(len(table.header)) if column not in taken]
+    values = {column: {cells[column] for _, cells in table.rows} for column in columns}
+    worded = [column for column in columns if not all(value.lstrip("-")[:1].isdigit() for value in values[column])]
+    named = [column for column in worded if all(map(class_in, values[column]))]
+    if len(columns) > 1 and not worded:
+        raise CgfastError(
+            f"{table.name} has several numbers beside each name; say which is the label, as in --label-column 2 "
+            "for the first"
+        )
+    return next(iter(named or worded or columns), None)
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Turning users' bytes into text. Valid UTF-8 is always UTF-8, and nothing is guessed from statistics."""
 
+import codecs
 import logging
 
 from cgfast.errors import CgfastError
@@ -26,7 +27,8 @@ def to_text(data: bytes, name: object, encoding: str | None) -> str:
     from bs4.dammit import UnicodeDammit
 
     legacy = (encoding or DEFAULT_LEGACY).lower()
-    found = UnicodeDammit(data, user_encodings=["utf-8", legacy])
+    is_wide = codecs.lookup(legacy).name.endswith(("-le", "-be"))  # its ASCII is valid UTF-8 too, with NULs between
+    found = UnicodeDammit(data, [legacy] if is_wide else [], user_encodings=["utf-8", legacy])
     if not found.detector.markup:  # nothing but a byte order mark, if that
         return ""
     used, text = found.original_encoding or "", found.unicode_markup or ""

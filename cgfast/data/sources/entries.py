@@ -26,6 +26,7 @@ _CONTAINERS = {
     r"tfrecords?(-\d+-of-\d+)?": f"a TFRecord file, {_EXPORT}",
     r"mdb": f"an LMDB database, {_EXPORT}",
     r"z\d\d+|(zip|7z|tar|gz|tgz)\.(\d{2,3}|part.*|a[a-z])": IN_VOLUMES,
+    r"(jpe?g|png|tiff?|bmp|p[bgp]m)\.(gz|bz2|xz|zst)": "a compressed image file; unpack it",
     r"7z|rar|tar\.(zst|lz4)": f"a 7z, RAR, zstd or LZ4 archive, {_UNPACK}",
 }
 _CONTAINER_NAME = re.compile(r"\.(?:" + "|".join(_CONTAINERS) + ")$", re.IGNORECASE)
@@ -41,6 +42,8 @@ class Kind(Enum):
     LOST_FOLDER = auto()
     """Unreadable too, and there is no telling how many images it holds."""
     EMPTY_FOLDER = auto()
+    OTHER_FOLDER = auto()
+    """It has files, and none that may be an image."""
 
 
 @dataclass(slots=True)
@@ -83,7 +86,15 @@ def unreadable(path: str, reason: str, kind: Kind = Kind.UNREADABLE) -> Entry:
 
 
 def is_hidden(path: str) -> bool:
-    system = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
+    system = (
+        "__MACOSX",
+        "@eaDir",
+        "lost+found",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+        "Thumbs.db",
+        "desktop.ini",
+    )
     return any(part.startswith(".") or part in system for part in path.split("/"))
 
 
@@ -94,7 +105,7 @@ def is_table(path: Path) -> bool:
 def has_source_name(name: str) -> bool:
     """Whether a file is named like an image, a table or an archive of any kind, and so is no dataset."""
     is_text = name.lower().endswith((*TABLE_SUFFIXES, *SPREADSHEET_SUFFIXES))
-    return is_text or has_image_name(name) or bool(ARCHIVE_NAME.search(name) or _CONTAINER_NAME.search(name))
+    return is_text or has_readable_name(name) or bool(ARCHIVE_NAME.search(name) or _CONTAINER_NAME.search(name))
 
 
 def unsupported_container(name: str) -> str | None:
@@ -113,7 +124,8 @@ def entry_for(
     elif ARCHIVE_NAME.search(path):
         kind = Kind.ARCHIVE
     elif path.lower().endswith((*TABLE_SUFFIXES, *SPREADSHEET_SUFFIXES, ".cls")):
-        kind = Kind.TEXT
+        is_misnamed = not path.endswith(".cls") and first_bytes().startswith((b"\xff\xd8\xff", b"\x89PNG"))
+        kind = Kind.IMAGE if is_misnamed else Kind.TEXT
     elif reason := unsupported_container(path):
         return unreadable(path, reason)
     else:

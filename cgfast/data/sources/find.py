@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cgfast.data.sources.encoding import check_encoding
 from cgfast.data.sources.entries import ARCHIVE_NAME, SPREADSHEET_SUFFIXES, is_table, unsupported_container
-from cgfast.data.sources.from_tree import apply_layout, from_tree
+from cgfast.data.sources.from_tree import apply_layout, from_tree, unused_folders
 from cgfast.data.sources.manifest import is_list, pick_listed, read_manifest
 from cgfast.data.sources.source import Source, SourceOptions
 from cgfast.errors import CgfastError
@@ -44,6 +44,8 @@ def _from_table(path: Path, options: SourceOptions) -> Source:
         return from_tree(path.parent, replace(options, lists=[("", path), *options.lists]))  # for the folders' labels
     if options.layout:
         apply_layout(source.entries, options)
+    else:
+        source.notes += unused_folders(source.entries, path)
     if options.lists:
         source.entries, _ = pick_listed(source.entries, options)
     return source

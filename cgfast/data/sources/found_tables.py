@@ -1,18 +1,19 @@
 """Tables that lie among the images. They add to what the folders say, and never choose which images are taken.
 
-One with a standard name always counts. One whose name only suggests labels counts where the folders give none.
+One with a standard name always counts. One whose name only suggests labels or splits fills in what is still unknown.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from cgfast.data.sources.columns import Listing, Row, interpret
 from cgfast.data.sources.entries import SPREADSHEET_SUFFIXES, Entry
 from cgfast.data.sources.manifest import only_one, read_table
 from cgfast.data.sources.matching import Index
-from cgfast.data.sources.names import split_in
+from cgfast.data.sources.names import class_in, split_in
 from cgfast.data.sources.source import SourceOptions
 from cgfast.data.sources.tables import NotATableError
 from cgfast.errors import BadImageError, CgfastError, StorageError
@@ -23,8 +24,23 @@ STANDARD_NAMES = (MANIFEST, "metadata.csv", "metadata.jsonl", "_classes.csv")
 MOST_OTHERS = 20  # tables with no telling name that are looked into
 MAX_UNASKED_JSON_BYTES = 64 << 20  # a detection set's annotations take longer to parse than its images to list
 _PROMISES_LABELS = re.compile(r"label|annot|class|target|truth|\bgt\b")
-_SUGGESTS_LABELS = re.compile(_PROMISES_LABELS.pattern + r"|meta|\bdata(set)?\b|train|\bval|test|list|index")
-_SUGGESTS_OUTPUT = re.compile(r"submi|predict|\bpreds?\b|result|score|skipped|output|\blogs?\b")
+_SUGGESTS_LABELS = re.compile(r"meta|\bdata(set)?\b|train|\bval|\beval\b|test|split|list|index")
+_IS_OUTPUT = re.compile(r"submi|predict|\bpreds?\b|skipped")
+_SUGGESTS_OUTPUT = re.compile(r"result|score|output|\blogs?\b")
+
+
+class Labels(Enum):
+    """How firm the labels are that the images have so far."""
+
+    GUESSED = auto()
+    """From folders with none of the field's names, if there are any labels."""
+    FOLDERS = auto()
+    GIVEN = auto()
+    """By a standard table, a list, or files beside the images."""
+
+
+class _OtherImagesError(NotATableError):
+    pass
 
 
 @dataclass
@@ -43,15 +59,20 @@ def _words(file: Entry) -> str:
 
 
 class FoundTables:
-    def __init__(self, source: Path, texts: Sequence[Entry], options: SourceOptions) -> None:
+    def __init__(self, source: Path, texts: Sequence[Entry], options: SourceOptions, only_manifests: bool) -> None:
         self._source, self._options = source, options
-        self._standard, self._suggestive, self._others = [], [], []
+        self._standard, self._suggestive, self._others, self._spreadsheets = [], [], [], []
         for file in texts:
-            if _file_name(file) in STANDARD_NAMES:
-                self._standard.append(file)
-            elif _SUGGESTS_OUTPUT.search(_words(file)):
+            name, words = _file_name(file), _words(file)
+            if (only_manifests and name != MANIFEST) or _IS_OUTPUT.search(words):
                 continue
-            elif _SUGGESTS_LABELS.search(_words(file)) and not _file_name(file).endswith(SPREADSHEET_SUFFIXES):
+            if name in STANDARD_NAMES:
+                self._standard.append(file)
+            elif name.endswith(SPREADSHEET_SUFFIXES):
+                self._spreadsheets.append(file)
+            elif _PROMISES_LABELS.search(words) or (
+                _SUGGESTS_LABELS.search(words) and not _SUGGESTS_OUTPUT.search(words)
+            ):
                 self._suggestive.append(file)
             else:
                 self._others.append(file)
@@ -65,8 +86,10 @@ class FoundTables:
         found = {line: index.find(cells[table.path_column], file.path) for line, cells in table.rows}
         table.rows = [(line, cells) for line, cells in table.rows if found[line]]
         if not table.rows:
-            raise NotATableError(f"{name} names none of the images around it")
+            raise _OtherImagesError(f"{name} names none of the images around it")
         listing = interpret(table, self._options.label_column, self._options.unlabelled)
+        if not table.has_header and len({row.label for row in listing.rows}) == len(listing.rows) > 3:
+            raise NotATableError(f"{name} has a value of its own for each image")  # checksums or running numbers
         rows: dict[int, tuple[Entry, Row]] = {}
         for row in listing.rows:
             entry = only_one(found[row.line], listing, row)
@@ -74,19 +97,37 @@ class FoundTables:
                 raise CgfastError(f"{name}: {first.name} and {row.name} both stand for {entry.path}; correct the paths")
         return _Match(file, listing, list(rows.values()))
 
+    def _matches(self, files: Sequence[Entry], index: Index, are_needed: bool) -> list[_Match]:
+        """A fault in a table that nobody asked for is an error only if its labels are needed."""
+        matches = []
+        for file in files:
+            is_promising = _file_name(file).endswith((".csv", ".tsv", ".jsonl")) or _PROMISES_LABELS.search(
+                _words(file)
+            )
+            try:
+                if _file_name(file).endswith(".json") and file.size() > MAX_UNASKED_JSON_BYTES:
+                    raise NotATableError("it is read only if it is the source, as it is large")
+                matches.append(self._match(file, index))
+            except StorageError:
+                raise
+            except (NotATableError, BadImageError) as error:
+                if _file_name(file) == MANIFEST and isinstance(error, _OtherImagesError):
+                    raise CgfastError(f"{error}; correct its paths, or rename it") from error
+                if are_needed and is_promising:
+                    self.notes.append(f"ignored {file.path}: {error}")
+            except CgfastError as error:
+                if _file_name(file) == MANIFEST:
+                    raise
+                if are_needed and is_promising:
+                    raise CgfastError(f"{error} (with --layout or --unlabelled, this table is not needed)") from error
+                self.notes.append(f"ignored {file.path}: {error}")
+        return matches
+
     def apply_standard(self, images: Sequence[Entry]) -> None:
         """Without their groups and splits, views of one scene would land on both sides."""
-        index = Index(images)
         described: set[int] = set()
         relabelled_by = None
-        for file in self._standard:
-            try:
-                match = self._match(file, index)
-            except NotATableError as error:
-                if _file_name(file) == MANIFEST and "names none" in str(error):
-                    raise CgfastError(f"{error}; correct its paths, or rename it") from error
-                self.notes.append(f"{error}, so it is ignored")
-                continue
+        for match in self._matches(self._standard, Index(images), are_needed=not self._options.unlabelled):
             if any(row.label not in (None, entry.label) for entry, row in match.pairs):
                 relabelled_by = match
             described.update(id(row.describe(entry)) for entry, row in match.pairs)
@@ -111,69 +152,55 @@ class FoundTables:
             message += "; if one of those is the label, convert with --label-column NAME"
         self.notes.append(message)
 
-    def _matches(self, files: Sequence[Entry], index: Index, are_needed: bool) -> list[_Match]:
-        """A fault in a table that nobody asked for is an error only if the images have no other labels."""
-        matches = []
-        for file in files:
-            is_table = _file_name(file).endswith((".csv", ".tsv", ".jsonl"))
-            try:
-                if not _file_name(file).endswith(".json") or file.size() <= MAX_UNASKED_JSON_BYTES:
-                    matches.append(self._match(file, index))
-            except StorageError:
-                raise
-            except (NotATableError, BadImageError) as error:
-                if are_needed and is_table:
-                    self.notes.append(f"ignored {file.path}: {error}")
-            except CgfastError as error:
-                if are_needed and (is_table or _PROMISES_LABELS.search(_words(file))):
-                    raise CgfastError(f"{error} (--unlabelled ignores this table)") from error
-                self.notes.append(f"ignored {file.path}: {error}")
-        return matches
-
-    def apply_suggestive(self, images: Sequence[Entry], has_other_labels: bool, folders_are_certain: bool) -> None:
-        """Call it last. `has_other_labels` says whether anything but the folders has given labels."""
-        is_asked = bool(self._options.label_column) and not has_other_labels
-        is_settled = (folders_are_certain or has_other_labels) and not is_asked
-        are_needed = is_asked or not all(entry.label for entry in images)
+    def apply_suggestive(self, images: Sequence[Entry], labels: Labels) -> None:
+        """Call it last."""
         index = Index(images)
-        matches = self._matches(self._suggestive, index, are_needed)
-        others = [file for file in self._others if not _file_name(file).endswith(SPREADSHEET_SUFFIXES)]
-        unnamed = self._matches(others[:MOST_OTHERS], index, False) if are_needed or not is_settled else []
+        is_asked = bool(self._options.label_column) and labels is not Labels.GIVEN
+        lacks_labels = not self._options.unlabelled and not all(entry.label for entry in images)
+        matches = self._matches(self._suggestive, index, are_needed=is_asked or lacks_labels)
+        may_matter = is_asked or lacks_labels or (labels is Labels.GUESSED and not self._options.unlabelled)
+        others = self._matches(self._others[:MOST_OTHERS], index, are_needed=False) if may_matter else []
         if is_asked:
-            matches, unnamed = matches + unnamed, []
+            matches, others = matches + others, []
 
-        has_one_class = len({entry.label for entry in images}) == 1
-        adopted = []
-        for match in (match for match in matches if match.listing.labels_from):
-            if is_asked or not any(entry.label for entry, _ in match.pairs) or (has_one_class and not is_settled):
-                adopted.append(match)
-            elif not _divides_alike(match):
-                self._report_conflict(match, is_settled)
-        if adopted:
-            self._adopt(adopted, images)
+        labelled = [match for match in matches if match.listing.labels_from]
+        self._take_labels(labelled if is_asked else self._filling(labelled, images, labels), images)
+        self._take_groups(matches)
+        if not self._options.lists and not any(entry.split for entry in images):
             self._take_splits(matches, images)
 
-        unused = [match.listing.name for match in unnamed if match.listing.labels_from]
-        if not any(entry.label for entry in images):
+        unused = [match.listing.name for match in others if match.listing.labels_from]
+        if lacks_labels and not any(entry.label for entry in images):
             unused += [match.listing.name for match in matches if match.listing.other_columns]
-            unused += [file.path for file in self._others if _file_name(file).endswith(SPREADSHEET_SUFFIXES)]
+            unused += [file.path for file in self._spreadsheets]
         if unused:
             self.notes.append(
                 f"did not take labels from {some(unused)}; to do so, give it as the source, saved as CSV "
                 "and with --label-column NAME if need be"
             )
 
-    def _report_conflict(self, match: _Match, is_settled: bool) -> None:
-        name, column = match.listing.name, match.listing.labels_from
-        if is_settled:
-            self.notes.append(f"{name} has other labels in {column}; to use those, give it as the source")
-            return
-        raise CgfastError(
-            f"the folders ({some(sorted({entry.label for entry, _ in match.pairs}))}) and {name} give different "
-            "classes; choose the folders with --layout, as in --layout label, or give the table as the source"
-        )
+    def _filling(self, matches: Sequence[_Match], images: Sequence[Entry], labels: Labels) -> list[_Match]:
+        """Those whose images have no labels worth the name. The others must not contradict the labels in silence."""
+        is_lone_folder = labels is Labels.GUESSED and len({entry.label for entry in images}) == 1
+        filling = []
+        for match in matches:
+            name = match.listing.name
+            if is_lone_folder or not any(entry.label for entry, _ in match.pairs):
+                filling.append(match)
+            elif _has_the_same_classes(match):
+                continue
+            elif labels is Labels.GUESSED:
+                raise CgfastError(
+                    f"the folders ({some(sorted({entry.label for entry, _ in match.pairs}))}) and {name} give "
+                    "different classes; choose the folders, as in --layout label, or give the table as the source"
+                )
+            else:
+                self.notes.append(
+                    f"{name} has other labels in {match.listing.labels_from}; to use those, give it as the source"
+                )
+        return filling
 
-    def _adopt(self, matches: Sequence[_Match], images: Sequence[Entry]) -> None:
+    def _take_labels(self, matches: Sequence[_Match], images: Sequence[Entry]) -> None:
         given: dict[int, tuple[Row, str]] = {}
         for match in matches:
             for entry, row in match.pairs:
@@ -184,31 +211,60 @@ class FoundTables:
                     )
                 row.describe(entry)
             self._note_taken(match)
-        own = {entry.label for entry in images if id(entry) not in given} - {""}
+        own = {entry.label for entry in images if id(entry) not in given} - {""} if given else set()
         if own and not own & {row.label for row, _ in given.values()}:
             raise CgfastError(
                 f"{matches[0].listing.name} labels some of the images, with none of the classes that the others have "
                 f"({some(sorted(own))}); give it as the source, or make the names alike"
             )
 
+    def _take_groups(self, matches: Sequence[_Match]) -> None:
+        for match in matches:
+            grouped = [
+                (entry, row.columns["group"])
+                for entry, row in match.pairs
+                if row.columns.get("group") and not entry.group
+            ]
+            for entry, group in grouped:
+                entry.columns = (entry.columns or {}) | {"group": group}
+            if grouped:
+                self.notes.append(f"took groups for {len(grouped):,} images from {match.listing.name}")
+
     def _take_splits(self, matches: Sequence[_Match], images: Sequence[Entry]) -> None:
-        """train.csv and test.csv over one folder of images divide it."""
-        named = [(split_in(_file_name(match.file).rpartition(".")[0]), match) for match in matches]
-        splits = [(split[0], match) for split, match in named if split]
-        if any(entry.split for entry in images) or len({split for split, _ in splits}) < 2:
+        """From a column, or from tables such as train.txt and test.txt, if together they divide all the images."""
+        splits: dict[int, set[str]] = {}
+        tables = []
+        has_val = any(_split_of(match.file) == "val" for match in matches)
+        for match in matches:
+            named = None if has_val and "trainval" in _words(match.file) else _split_of(match.file)
+            if named or match.listing.rows[0].split:
+                tables.append(match.file.path)
+                for entry, row in match.pairs:
+                    splits.setdefault(id(entry), set()).add(row.split or named or "")
+        if len(set().union(*splits.values())) < 2:
             return
-        for split, match in splits:
-            for entry, _ in match.pairs:
-                if entry.split not in ("", split):
-                    raise CgfastError(
-                        f"{match.listing.name} has {entry.path}, and so has the table of {entry.split}, which would "
-                        "leak; give one table as the source"
-                    )
-                entry.split = split
-        self.notes.append(f"took splits from the names of {some(match.file.path for _, match in splits)}")
+        if unclear := next((entry for entry in images if len(splits.get(id(entry), ())) != 1), None):
+            how_many = "several" if id(unclear) in splits else "none"
+            raise CgfastError(
+                f"{some(tables)} name splits, but put {unclear.path} in {how_many}, and mixing them would leak. "
+                "Convert each with --list FILE; or, to do without them, state the folders' roles, as in --layout label"
+            )
+        for entry in images:
+            (entry.split,) = splits[id(entry)]
+        self.notes.append(f"took splits from {some(tables)}")
 
 
-def _divides_alike(match: _Match) -> bool:
-    """Whether the table has the folders' classes, though perhaps as numbers."""
-    pairs = {(entry.label, row.label) for entry, row in match.pairs}
-    return len(pairs) == len({own for own, _ in pairs}) == len({given for _, given in pairs})
+def _split_of(file: Entry) -> str | None:
+    split = split_in(file.path.rpartition("/")[2].rpartition(".")[0])
+    return split[0] if split else None
+
+
+def _has_the_same_classes(match: _Match) -> bool:
+    """Whether the table divides the images as their labels do, though perhaps by numbers."""
+    pairs = {(entry.label, row.label or "") for entry, row in match.pairs}
+    owns = {own for own, _ in pairs}
+    for own, given in pairs:
+        meanings = class_in(own), class_in(given)
+        if (given != own and given in owns) or (meanings[0] and meanings[1] and meanings[0].side != meanings[1].side):
+            return False
+    return len(pairs) == len(owns) == len({given for _, given in pairs})

@@ -1,7 +1,8 @@
 """The labels, splits and columns of the images in a folder or archive.
 
 Folders speak first. Then come the files beside each image, tables with standard names and the user's lists, each
-overruling those before. Other tables fill in what is left.
+overruling those before. Other tables fill in what is left. A --layout that gives the labels leaves only manifest.csv
+and the lists a say.
 """
 
 from collections import Counter
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cgfast.data.sources.entries import Entry, Kind
-from cgfast.data.sources.found_tables import FoundTables
+from cgfast.data.sources.found_tables import FoundTables, Labels
 from cgfast.data.sources.guess_layout import guess_layout
 from cgfast.data.sources.layout import Layout, parse_roles, stated_layout
 from cgfast.data.sources.losses import find_losses
@@ -31,9 +32,11 @@ def from_tree(path: Path, options: SourceOptions) -> Source:
     layout = _lay_out(tree, options)
     by_folders = [entry.label for entry in images]
 
+    is_stated = bool(options.layout) and not options.label_column and (options.unlabelled or any(by_folders))
     sidecars = Sidecars(images, tree.of_kind(Kind.TEXT), options)
-    sidecars.apply()
-    tables = FoundTables(path, sidecars.other_texts, options)
+    if not is_stated:
+        sidecars.apply()
+    tables = FoundTables(path, sidecars.other_texts, options, only_manifests=is_stated)
     tables.apply_standard(images)
     has_other_labels = sidecars.gave_labels or tables.gave_labels
     if options.lists:
@@ -42,9 +45,9 @@ def from_tree(path: Path, options: SourceOptions) -> Source:
         has_other_labels |= lists_gave_labels
     else:
         source = Source(images, tree.in_order, skipped=skipped, losses=list(find_losses(tree, layout)))
-    if not options.unlabelled:
-        tables.apply_suggestive(source.entries, has_other_labels, layout.is_certain)
-        has_other_labels |= tables.gave_labels
+    by_folders_alone = Labels.FOLDERS if layout.is_certain else Labels.GUESSED
+    tables.apply_suggestive(source.entries, Labels.GIVEN if has_other_labels else by_folders_alone)
+    has_other_labels |= tables.gave_labels
 
     if layout.split_doubt and not all(entry.split for entry in source.entries):
         raise CgfastError(f"{path}: {layout.split_doubt}")
@@ -54,7 +57,8 @@ def from_tree(path: Path, options: SourceOptions) -> Source:
         if layout.label_doubt:
             raise CgfastError(f"{path}: {layout.label_doubt}")
     if any(label and label == entry.label for label, entry in zip(by_folders, images, strict=True)):
-        source.notes.append(f"read the folders of {path} as {layout}")
+        also = ", with splits from their names" if layout.has_splits and "split" not in str(layout) else ""
+        source.notes.append(f"read the folders of {path} as {layout}{also}")
     elif layout.has_splits:
         source.notes.append(f"took splits from the folders of {path}")
     source.notes += sidecars.notes(is_labelled=any(entry.label for entry in source.entries)) + tables.notes
@@ -64,6 +68,20 @@ def from_tree(path: Path, options: SourceOptions) -> Source:
 def apply_layout(entries: Sequence[Entry], options: SourceOptions) -> None:
     """Apply --layout to the paths that a manifest or dataset lists. What it gives no role stays as it is."""
     _lay_out(Tree(list(entries)), options)
+
+
+def unused_folders(entries: Sequence[Entry], manifest: Path) -> list[str]:
+    """A note, if the paths in a manifest have splits or classes that it has no column for."""
+    layout = guess_layout(Counter(map(folder_of, entries)), {})
+    has_splits = len({meaning.split for meaning in layout.meanings.values()}) > 1 and not entries[0].split
+    has_classes = layout.is_certain and not layout.label_doubt and not any(entry.label for entry in entries)
+    unused = ["splits"] * has_splits + ["classes"] * has_classes
+    roles = str(layout).partition(" and ")[0]
+    if not unused:
+        return []
+    if not has_classes:
+        roles = roles[: roles.find("split") + len("split")].replace("label", "skip") if "split" in roles else "split"
+    return [f"the folders in {manifest} look like {' and '.join(unused)}; to use them, convert with --layout {roles}"]
 
 
 def _lay_out(tree: Tree, options: SourceOptions) -> Layout:

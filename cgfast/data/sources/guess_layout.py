@@ -102,6 +102,8 @@ def _splits_among_others(node: _Node, above: Folder, is_top: bool) -> str:
     found = {name: split for name in node.children if (split := split_in(name))}
     rests = Counter(rest for _, rest in set(found.values()))
     splits = [name for name, (_, rest) in found.items() if rests[rest] > 1]  # as seg_train and seg_test
+    if not splits and "train" in map(split_named, found) and len({split for split, _ in found.values()}) > 1:
+        splits = list(found)
     if not splits and is_top:
         splits = [name for name in found if split_named(name) in ("val", "test") and name.lower() != "dev"]
     if not splits:
@@ -196,8 +198,7 @@ def _take_classes(levels: Mapping[Folder, Levels], counts: Mapping[Folder, int],
                 layout.label_doubt = f"{why}. Choose " + " or ".join(_as_option(folder, each) for each in readings)
         layout.meanings[folder] = _with_class(meaning, levels[folder], wrappers, place)
     _unify_spellings(layout)
-    if not layout.is_certain:
-        layout.label_doubt = _splits_without_a_common_class(layout)
+    layout.label_doubt = layout.label_doubt or _splits_without_a_common_class(layout)
 
 
 def _with_class(meaning: Meaning, levels: Levels, wrappers: int, place: int) -> Meaning:
@@ -232,9 +233,10 @@ def _splits_without_a_common_class(layout: Layout) -> str:
         if meaning.label:
             classes[meaning.split].add(meaning.label)
     for split in SPLITS[1:]:
-        if classes[split] and classes["train"] and not classes[split] & classes["train"]:
+        least = 2 if layout.is_certain else 1  # a split of one class may well be that of another
+        if min(len(classes[split]), len(classes["train"])) >= least and not classes[split] & classes["train"]:
             return (
                 f"the classes of {split} ({some(sorted(classes[split]))}) are not those of train "
-                f"({some(sorted(classes['train']))}); state the roles, as in --layout split/skip/label"
+                f"({some(sorted(classes['train']))}); rename them, or state the roles with --layout"
             )
     return ""

@@ -92,7 +92,10 @@ def read_manifest(path: Path, options: SourceOptions, missing_ok: bool = False) 
         else:
             entries.append(_with_copy_group(row.describe(entry)) if is_list(path) else row.describe(entry))
     if missing and not missing_ok:
-        raise CgfastError(f"{path} lists files that are not in {folder.resolve()}: {some(missing)}")
+        hint = (
+            ". If they are elsewhere, give that folder as the source, with --list" if len(missing) == len(files) else ""
+        )
+        raise CgfastError(f"{path} lists files that are not in {folder.resolve()}: {some(missing)}{hint}")
     return Source(entries, notes=[] if options.unlabelled else _notes(listing))
 
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from cgfast.data.formats.recognise import has_image_name
@@ -25,26 +25,36 @@ def locate(folder: Path, name: str) -> Path | None:
     return None
 
 
-def _ending(path: str) -> str:
-    return "/".join(path.rsplit("/", 2)[-2:])
-
-
 class Index:
     """A name may be an image's whole path, the end of it, or longer at the start, as paths from another machine are.
     It may lack the suffix."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
+        self._by_ending: dict[int, dict[str, list[Entry]]] = {}
+        self._narrowed: dict[tuple[str, str], list[Entry]] = {}
+
+    def _ending_in(self, name: str) -> list[Entry]:
+        levels = name.count("/") + 1
+        if levels > self._most_levels:
+            return []
+        if levels not in self._by_ending:
+            found = defaultdict(list)
+            for path, entry in self._by_path.items():
+                ending = "/".join(path.rsplit("/", levels)[-levels:])
+                found[ending].append(entry)
+                if has_image_name(ending):
+                    found[_SUFFIX.sub("", ending)].append(entry)
+            self._by_ending[levels] = found
+        return self._by_ending[levels].get(name, [])
 
     @cached_property
-    def _by_ending(self) -> dict[str, list[tuple[str, Entry]]]:
-        found = defaultdict(list)
-        for entry in self.entries:
-            path = canonical(entry.path)
-            for spelling in {path, _SUFFIX.sub("", path) if has_image_name(path) else path}:
-                for ending in {spelling.rpartition("/")[2], _ending(spelling)}:
-                    found[ending].append((spelling, entry))
-        return dict(found)
+    def _most_levels(self) -> int:
+        return 1 + max((path.count("/") for path in self._by_path), default=0)
+
+    @cached_property
+    def _splits(self) -> set[str]:
+        return {split for folder in {path.rpartition("/")[0] for path in self._by_path} for split in _splits_in(folder)}
 
     @cached_property
     def _by_path(self) -> dict[str, Entry]:
@@ -55,26 +65,34 @@ class Index:
         name, folder = canonical(name), canonical(table[: table.rfind("/") + 1])
         if exact := self._by_path.get(folder + name) or self._by_path.get(name):
             return [exact]
-        fitting = [each for each in self._by_ending.get(_ending(name), ()) if f"/{each[0]}".endswith(f"/{name}")]
-        if fitting:
-            whole = [each for each in fitting if each[0] == folder + name]
-            return _nearest([entry for _, entry in whole or fitting], table)
+        if fitting := self._ending_in(name):
+            if len(fitting) == 1:
+                return self._nearest(fitting, folder + name, table)
+            if (name, table) not in self._narrowed:  # a word such as a label may fit thousands, on every line
+                self._narrowed[name, table] = self._nearest(fitting, folder + name, table)
+            return self._narrowed[name, table]
         parts = name.split("/")
         tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
         spellings = (spelling for tail in tails for spelling in (folder + tail, tail))
         return next(([self._by_path[spelling]] for spelling in spellings if spelling in self._by_path), [])
 
+    def _nearest(self, entries: list[Entry], whole: str, table: str) -> list[Entry]:
+        """train/1.jpg and test/1.jpg are told apart by where the table lies, or by its being called train.csv."""
+        if exact := [entry for entry in entries if _SUFFIX.sub("", canonical(entry.path)) == whole]:
+            return exact
+        folder, _, name = table.rpartition("/")
+        stem = _SUFFIX.sub("", name)
+        if (own := split_in(stem)) and own[0] in self._splits:
+            splits = [_splits_in(entry.path.rpartition("/")[0]) for entry in entries]
+            inside = [entry for entry, its in zip(entries, splits, strict=True) if own[0] in its]
+            entries = inside or [entry for entry, its in zip(entries, splits, strict=True) if not its]
+        if len(entries) < 2:
+            return entries
+        entries = [entry for entry in entries if entry.path.startswith(f"{folder}/")] or entries
+        alike = [entry for entry in entries if words(stem) and words(stem) in map(words, entry.path.split("/")[:-1])]
+        return alike or entries
 
-def _nearest(entries: list[Entry], table: str) -> list[Entry]:
-    """train/1.jpg and test/1.jpg are told apart by where the table lies, or by its being called train.csv."""
-    if len(entries) == 1:
-        return entries
-    folder, _, name = table.rpartition("/")
-    entries = [entry for entry in entries if entry.path.startswith(f"{folder}/")] or entries
-    stem = _SUFFIX.sub("", name)
 
-    def is_named_alike(level: str) -> bool:
-        split, own = split_in(level), split_in(stem)
-        return split[0] == own[0] if split and own else bool(words(level)) and words(level) == words(stem)
-
-    return [entry for entry in entries if any(map(is_named_alike, entry.path.split("/")[:-1]))] or entries
+@lru_cache(maxsize=4096)
+def _splits_in(folder: str) -> frozenset[str]:
+    return frozenset(split[0] for level in folder.split("/") if (split := split_in(level)))

@@ -30,9 +30,9 @@ def _words_for(meanings: dict[T, str]) -> dict[str, T]:
 
 _SPLITS: dict[str, str] = _words_for(
     {
-        "train": "train training trainset",
-        "val": "val valid validate validation dev valset",
-        "test": "test testing testset",
+        "train": "train training trainset trainval",
+        "val": "val valid validate validation dev valset eval evaluation",
+        "test": "test testing testset holdout heldout",
     }
 )
 _SURE: dict[str, Side] = _words_for(

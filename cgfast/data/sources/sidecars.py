@@ -41,7 +41,7 @@ class Sidecars:
         return bool(self._labels_from)
 
     def apply(self) -> None:
-        """Give the images their labels, and the groups and sources that come with those."""
+        """Give the images their labels, and the groups, sources and splits that come with those."""
         records = {} if self._options.unlabelled else self._read()
         if not records:
             return
@@ -72,7 +72,7 @@ class Sidecars:
         if label_column_in(self._json_fields, wanted) is not None:
             suffixes.add("json")
 
-        kept = {"group", "source", *([plain(wanted)] if wanted else LABEL_COLUMNS)}
+        kept = {"group", "source", "split", *([plain(wanted)] if wanted else LABEL_COLUMNS)}
         records: dict[str, dict[str, Any]] = {}
         for file, suffix, owners in self._files:
             if suffix in suffixes:
@@ -90,6 +90,14 @@ class Sidecars:
             return [
                 f"the .json files beside the images have {some(self._json_fields, 8)}; if one of those is the label, "
                 "convert with --label-column NAME"
+            ]
+        texts = (
+            [] if is_labelled or self._options.unlabelled else [f for f, suffix, _ in self._files if suffix == "txt"]
+        )
+        if texts and all(len(file.read().split()) == 1 for file in texts[:PROBED]):
+            return [
+                "the .txt files beside the images have one word each; "
+                "if it is the label, convert with --label-column txt"
             ]
         return []
 

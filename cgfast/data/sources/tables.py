@@ -8,9 +8,10 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from cgfast.data.formats.recognise import has_image_name
+from cgfast.data.sources.names import split_named
 from cgfast.errors import CgfastError
 from cgfast.text import some, without_formula_guard
 
@@ -69,47 +70,57 @@ def _path_columns(header: Sequence[str]) -> list[int]:
 
 
 def _choose_path_column(table: Table, is_image: IsImage) -> None:
-    """The first with a usual name that does name images; else any that does; else the first with a usual name."""
+    """The first that names images, of these: usual columns with file names, others with those, usual ones with ids."""
     usual = _path_columns(table.header)
     sample = [cells for _, cells in table.rows[:: max(1, len(table.rows) // 20)]]
-    for column in (*usual, *range(len(table.header))):
-        names = [cells[column] for cells in sample if column in usual or has_image_name(cells[column])]
-        if any(name and is_image(name) for name in names):
-            table.path_column = column
-            return
+    for columns, is_name in (([*usual, *range(len(table.header))], has_image_name), (usual, bool)):
+        for column in columns:
+            if any(is_name(cells[column]) and is_image(cells[column]) for cells in sample):
+                table.path_column = column
+                return
     if not usual:
         raise NotATableError(f"{table.name} has no `path` column, nor any other that names its images")
     table.path_column = usual[0]
 
 
-def _with_header(name: str, text: str, is_image: IsImage) -> Table | None:
-    """Title lines may come before the header, and the separator is whichever makes the header one."""
-    lines = list(islice(io.StringIO(text, newline=None), MAX_TITLE_LINES))
-    named, unnamed = [], None
-    for number, line in enumerate(lines, 1):
-        separators = sorted(_SEPARATORS, key=line.count, reverse=True)
-        readings = [(each, next(csv.reader([line], delimiter=each, skipinitialspace=True))) for each in separators]
-        if any(has_image_name(cell.strip()) for cell in readings[0][1]):
-            break
-        for separator, cells in readings:
-            if columns := _path_columns(cells):
-                named.append((PATH_COLUMNS.index(plain(cells[columns[0]])), -len(cells), number, separator, cells))
-        if len(readings[0][1]) > 1 and not line.startswith(("sep=", "#")):
-            unnamed = number, *readings[0]
-    else:
-        unnamed = None
-    if named:
-        number, separator, cells = min(named)[2:]
-    elif unnamed and unnamed[1] in lines[unnamed[0]] and not is_image(unnamed[2][0].strip()):
-        number, separator, cells = unnamed  # the line above the first image, in words that are not the usual ones
-    else:
-        return None
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
 
-    header = [cell.strip() for cell in cells]
+    def rank(self) -> tuple[int, int, int]:
+        """A title may hold the word `name`, but the header has a better word, or more cells."""
+        return PATH_COLUMNS.index(plain(self.cells[_path_columns(self.cells)[0]])), -len(self.cells), self.line
+
+
+def _find_header(text: str) -> _Header | None:
+    """Title lines may come before it, and the separator is whichever makes it a header."""
+    named: list[_Header] = []
+    above = None
+    for number, line in enumerate(islice(io.StringIO(text, newline=None), MAX_TITLE_LINES), 1):
+        readings = [
+            _Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            for separator in sorted(_SEPARATORS, key=line.count, reverse=True)
+        ]
+        likeliest = readings[0]
+        if any(has_image_name(cell.strip()) for cell in likeliest.cells):
+            if not named and above and above.separator in line:
+                return above  # in words that are not the usual ones
+            break
+        named += [reading for reading in readings if _path_columns(reading.cells)]
+        if len(likeliest.cells) > 1 and not line.startswith(("sep=", "#")):
+            above = likeliest
+    return min(named, key=_Header.rank, default=None)
+
+
+def _with_header(name: str, text: str, is_image: IsImage) -> Table | None:
+    if not (found := _find_header(text)):
+        return None
+    header = [cell.strip() for cell in found.cells]
     lowered = [cell.lower() for cell in header]
     if twice := {cell for cell in lowered if cell and lowered.count(cell) > 1}:
         raise CgfastError(f"{name} has two columns named {some(twice)}")
-    table = Table(name, header, list(_csv_rows(name, text, number, separator, lowered)))
+    table = Table(name, header, list(_csv_rows(name, text, found.line, found.separator, lowered)))
     _choose_path_column(table, is_image)
     return table
 
@@ -164,7 +175,13 @@ def _name_and_fields(line: str, is_image: IsImage) -> list[str] | None:
             return [name, *_fields(line[gap.end() :], gap[0].strip(" "))]
     if is_image(line):
         return [line]
-    for gap in reversed(gaps):
+    if gaps and has_image_name(name := line[gaps[0].end() :]) and is_image(name):
+        return [name, line[: gaps[0].start()]]
+    fields = [field.strip() for field in re.split(f"[{_SEPARATORS}]", line)]
+    for place, name in enumerate(fields[:64]):
+        if has_image_name(name) and is_image(name):
+            return [name, *fields[:place], *fields[place + 1 :]]
+    for gap in reversed(gaps):  # names with no suffix come last, as any number may be one
         if is_image(name := line[: gap.start()]):
             return [name, *_fields(line[gap.end() :], gap[0].strip(" "))]
     if gaps and is_image(name := line[gaps[0].end() :]):
@@ -173,9 +190,12 @@ def _name_and_fields(line: str, is_image: IsImage) -> list[str] | None:
 
 
 def _fields(rest: str, separator: str) -> list[str]:
+    """Where only spaces separate, the words are one label, unless they are numbers or the last is a split."""
     if separator:
         return [field.strip() for field in rest.split(separator[0])]
     first, *others = rest.split()
+    if others and split_named(others[-1]):
+        return [*_fields(rest.rsplit(maxsplit=1)[0], ""), others[-1]]
     are_numbers = all(map(_NUMBER.fullmatch, others)) and (len(others) > 1 or _NUMBER.fullmatch(first))
     return [first, *others] if are_numbers else [rest]
 
@@ -187,7 +207,12 @@ def _records(name: str, text: str) -> Iterator[tuple[int, Any]]:
         inner = next(iter(whole.values())) if isinstance(whole, dict) and len(whole) == 1 else None
         if isinstance(inner, list) and all(isinstance(each, dict | list) for each in inner):
             whole = inner
-        if isinstance(whole, dict):
+        if isinstance(whole, dict) and all(map(_is_list_of_names, whole.values())):
+            key = "split" if all(map(split_named, whole)) else "label"
+            whole = [{"path": path, key: value} for value, paths in whole.items() for path in paths]
+        elif _is_list_of_names(whole):
+            whole = [[path] for path in whole]
+        elif isinstance(whole, dict):
             whole = [
                 {"path": key} | (each if isinstance(each, dict) else {"label": each}) for key, each in whole.items()
             ]
@@ -197,6 +222,10 @@ def _records(name: str, text: str) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.strip():
             yield number, load_json(f"{name}, line {number},", line)
+
+
+def _is_list_of_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) and has_image_name(each) for each in value)
 
 
 def load_json(name: str, text: str) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from cgfast.data.dataset import Dataset
 from cgfast.data.splits import SPLITS
 from cgfast.data.store.beton import is_our_beton, read_beton
 from cgfast.data.store.shards import own_files, read_shards
@@ -17,6 +18,7 @@ from cgfast.files import check_new, check_writable, locked, partial_name, remove
 from cgfast.outputs import CATALOG
 
 RECOVERY_WAIT_S = 120
+SKIPPED_HEADER = ("path", "reason")
 _WHOLE = "whole"  # in a journal, OUT itself
 
 
@@ -29,18 +31,34 @@ class Destination:
 
     def __init__(self, out: Path, splits: Sequence[str], as_folder: bool, overwrite: bool) -> None:
         self._out, self._as_folder, self._overwrite = out, as_folder, overwrite
-        self._words = list(splits) if len(splits) > 1 else [_WHOLE]
-        self.paths = {split: split_path(out, word) for split, word in zip(splits, self._words, strict=True)}
+        self._written = list(splits) if len(splits) > 1 else [_WHOLE]
+        self._deleted: list[str] = []
+        self.paths = {split: split_path(out, name) for split, name in zip(splits, self._written, strict=True)}
         for path in self.paths.values():
             finish_replacing(path)
         self._check()
 
-    def _check(self) -> list[str]:
-        """Returns the splits of an earlier conversion that this one leaves without a successor."""
+    def _check(self) -> None:
         for path in self.paths.values():
             _check_replaceable(path, self._as_folder, self._overwrite)
-        others = [split for split in SPLITS if split not in self._words] if len(self._words) > 1 else []
-        return [split for split in others if _is_stale(split_path(self._out, split), split, self._overwrite)]
+            _check_skipped_list(skipped_list(path))
+
+    def other_splits(self) -> dict[str, Dataset]:
+        """The datasets that are named like a split of OUT, and that this conversion does not write."""
+        found = {}
+        for split in (split for split in SPLITS if split not in self._written and _WHOLE not in self._written):
+            path = split_path(self._out, split)
+            with suppress(CgfastError, OSError):
+                found[split] = (read_shards if path.is_dir() else read_beton)(path)
+        return found
+
+    def may_delete(self, split: str, other: Dataset) -> bool:
+        """Only if it was written as one of a set of splits, which --overwrite replaces as a whole."""
+        conversion = other.catalog.conversion
+        return self._overwrite and conversion.get("split") == split and not conversion.get("alone")
+
+    def delete_too(self, split: str) -> None:
+        self._deleted.append(split)
 
     def staged(self, split: str) -> Path:
         """Where to write it."""
@@ -51,15 +69,15 @@ class Destination:
         """Keep other conversions away, and put the staged datasets in place if the block succeeds."""
         for path in self.paths.values():
             path.resolve().parent.mkdir(parents=True, exist_ok=True)
-        with _all_locked(self._out, SPLITS if len(self._words) > 1 else (), wait_s=0):
-            stale = self._check()  # another conversion may have ended since
+        with _all_locked(self._out, () if _WHOLE in self._written else SPLITS, wait_s=0):
+            self._check()  # another conversion may have ended since
             remove_abandoned(_journal(self._out))
             for path in self.paths.values():
                 remove_abandoned(path.resolve())
                 remove(_staged(path))
             try:
                 yield
-                self._commit(stale)
+                self._commit()
             except OSError as error:
                 raise CgfastError(f"cannot write {self._out}: {error.strerror or error}") from error
             finally:
@@ -67,13 +85,13 @@ class Destination:
                     for path in self.paths.values():
                         remove(_staged(path))
 
-    def _commit(self, stale: list[str]) -> None:
+    def _commit(self) -> None:
         for path in self.paths.values():
             staged = _staged(path)
             if staged.is_dir() and path.is_dir():
                 _check_names_free(path, staged)
             sync(staged)
-        write_text(_journal(self._out), f"{' '.join(self._words)}\n{' '.join(stale)}\n")
+        write_text(_journal(self._out), f"{' '.join(self._written)}\n{' '.join(self._deleted)}\n")
         _replace(self._out)
 
 
@@ -102,7 +120,7 @@ def _journal(out: Path) -> Path:
 def _staged(path: Path) -> Path:
     """On the disk where the dataset is to be: a link is followed, and a folder may be a mount point."""
     real = path.resolve()
-    return real / ".partial" if real.is_dir() else partial_name(real, "new")
+    return real / ".cgfast-new.partial" if real.is_dir() else partial_name(real, "new")
 
 
 @contextmanager
@@ -120,9 +138,9 @@ def _replace(out: Path) -> None:
     waiting = [path for path in paths if _staged(path).is_file() or (_staged(path) / CATALOG).is_file()]
     for split in stale.split():
         _delete_stale(split_path(out, split))
-    for number, path in enumerate(waiting):
-        if number or path.is_dir():  # the first file gives way to its successor in one step
-            _delete(path)
+    # The old ones go first, but for one file, which gives way to its successor in one step.
+    for path in waiting if waiting and waiting[0].is_dir() else waiting[1:]:
+        _delete(path)
     for path in waiting:
         _move_in(path)
     for path in paths:
@@ -161,6 +179,13 @@ def skipped_list(path: Path) -> Path:
     return path.with_name(f"{path.name}.skipped.csv")
 
 
+def _check_skipped_list(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.readline(99).strip() != ",".join(SKIPPED_HEADER).encode():
+                raise CgfastError(f"{path} is in the way of the list of skipped files, and cgfast did not write it")
+
+
 def _check_replaceable(path: Path, as_folder: bool, overwrite: bool) -> None:
     check_writable((path.resolve() if path.is_symlink() else path).parent)
     if not path.exists():
@@ -187,17 +212,3 @@ def _check_names_free(folder: Path, staged: Path) -> None:
     for file in staged.iterdir():
         if file.name not in ours and (folder / file.name).exists():
             raise CgfastError(f"{folder / file.name} is in the way, and is no part of that dataset; move it")
-
-
-def _is_stale(path: Path, split: str, overwrite: bool) -> bool:
-    """Whether `path` is left from an earlier division. Its images may be in any of the new splits."""
-    try:
-        conversion = (read_shards if path.is_dir() else read_beton)(path).catalog.conversion
-    except (CgfastError, OSError):
-        return False
-    if conversion.get("split") != split:
-        return False
-    if not overwrite or conversion.get("alone"):
-        remedy = "move or delete it" if conversion.get("alone") else "move it, or add --overwrite to delete it"
-        raise CgfastError(f"{path} is from an earlier division, and would share images with the new splits; {remedy}")
-    return True
