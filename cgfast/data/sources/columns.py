@@ -98,7 +98,7 @@ def _splits(table: Table, label_column: int | None) -> tuple[list[str] | None, i
                 raise CgfastError(f"{table.name}, line {line}: {cause}; use train, val or test")
         return [(split_in(cells[column]) or "")[0] for _, cells in table.rows], column
     for column, name in enumerate(names):
-        if column in (table.path_column, label_column) or name in ("group", "source", "dataset"):
+        if column in (table.path_column, label_column) or name in ("group", "source"):
             continue
         splits = []
         for _, cells in table.rows:

@@ -61,7 +61,7 @@ def parse_table(name: str, text: str, is_image: IsImage) -> Table:
 
 
 def _clean(cell: str) -> str:
-    return without_formula_guard(unicodedata.normalize("NFC", cell.strip()))
+    return without_formula_guard(unicodedata.normalize("NFC", cell.strip().removeprefix("\ufeff")))  # of joined files
 
 
 def _path_columns(header: Sequence[str]) -> list[int]:
