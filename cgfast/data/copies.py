@@ -15,6 +15,7 @@ from cgfast.data.splits import connect
 FREQUENCIES = 16
 HASH_BYTES = FREQUENCIES**2 // 8
 _PLAIN = np.full(HASH_BYTES, 255, np.uint8)
+_ANGLES = np.pi * np.arange(1, FREQUENCIES + 1)[:, None]
 _BINS = 40  # along each side, at least
 # A smooth picture has next to nothing at its higher frequencies, where a bare sign would be that of the noise.
 # So "clearly" means a share of a strong amplitude: the one of this rank.
@@ -37,10 +38,9 @@ class _Side(NamedTuple):
 def _side(length: int) -> _Side:
     step = min(max(1, length // _BINS), 256)  # the sum of 256 levels still fits 16 bits
     starts = np.arange(0, length, step)
-    sizes = np.diff(starts, append=length)
-    centres = starts + sizes / 2
-    weights = np.cos(np.pi / length * np.arange(1, FREQUENCIES + 1)[:, None] * centres)
-    return _Side(step, starts, (weights - np.average(weights, 1, sizes, keepdims=True)) / length)
+    sizes = np.minimum(step, length - starts)
+    weights = np.cos(_ANGLES * ((starts + sizes / 2) / length)) / length
+    return _Side(step, starts, weights - (weights @ sizes / length)[:, None])  # so that brightness counts for nothing
 
 
 def _amplitudes(pixels: np.ndarray) -> np.ndarray:
@@ -48,10 +48,10 @@ def _amplitudes(pixels: np.ndarray) -> np.ndarray:
     height, width = pixels.shape[:2]
     lines, down, across = pixels.reshape(height, -1), _side(height), _side(width)
     strips, last = np.empty((len(down.starts), 3 * width), np.uint16), down.starts[-1]
-    np.einsum("ijk->ik", lines[:last].reshape(-1, down.step, 3 * width), dtype=np.uint16, out=strips[:-1])
-    np.einsum("jk->k", lines[last:], dtype=np.uint16, out=strips[-1])
+    np.add.reduce(lines[:last].reshape(-1, down.step, 3 * width), 1, np.uint16, strips[:-1])
+    np.add.reduce(lines[last:], 0, np.uint16, strips[-1])
     bins = np.add.reduceat(strips, 3 * across.starts, axis=1, dtype=np.uint32)
-    return (down.weights @ bins @ across.weights.T).ravel() / 3
+    return np.dot(np.dot(down.weights, bins), across.weights.T).ravel() / 3
 
 
 def perceptual_hash(pixels: np.ndarray) -> np.ndarray:

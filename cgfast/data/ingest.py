@@ -109,8 +109,7 @@ class Ingester:
         job, entry = numbered
         try:
             with in_flight.turn(job) if in_order else nullcontext():
-                in_flight.hold(job, _LIKELY_GROWTH * entry.size())
-                data = entry.read()
+                data = entry.read(lambda size_bytes: in_flight.hold(job, _LIKELY_GROWTH * size_bytes))
 
             def reserve(size_bytes: int) -> None:
                 in_flight.hold(job, len(data) + size_bytes)

@@ -69,15 +69,15 @@ def test_a_link_is_followed(source, tmp_path, cli, file_format):
 @pytest.mark.parametrize("code", [errno.ENOENT, errno.EIO, errno.ESTALE])
 def test_a_failing_source_keeps_the_old_dataset(source, tmp_path, cli, monkeypatch, flags, code):
     cli("convert", source, tmp_path / "x.beton", *flags)
-    before, read_bytes = snapshot(tmp_path), Path.read_bytes
+    before, real_open = snapshot(tmp_path), os.open
 
-    def fail_on_one(path):
+    def fail_on_one(path, *args, **options):
         if path == source / "photo/05.jpg":
             raise OSError(code, os.strerror(code))
-        return read_bytes(path)
+        return real_open(path, *args, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "read_bytes", fail_on_one)
+        patch.setattr(os, "open", fail_on_one)
         cli("convert", source, tmp_path / "x.beton", "--overwrite", *flags, fails="cannot read photo/05.jpg")
     assert snapshot(tmp_path) == before
 

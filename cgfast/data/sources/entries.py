@@ -69,11 +69,15 @@ class Entry:
     def size(self) -> int:
         return file_size(self.origin) if isinstance(self.origin, Path) else max(self.size_bytes, 0)
 
-    def read(self) -> bytes:
+    def read(self, reserve: Callable[[int], None] = lambda size_bytes: None) -> bytes:
+        """`reserve` is told the size first."""
+        if isinstance(self.origin, Path):
+            return read_file(self.origin, reserve)
+        reserve(self.size())
         if isinstance(self.origin, tuple):
             data, index = self.origin
             return data.file(index).tobytes()
-        return read_file(self.origin) if isinstance(self.origin, Path) else self.origin()
+        return self.origin()
 
 
 def unreadable(path: str, reason: str, kind: Kind = Kind.UNREADABLE) -> Entry:
