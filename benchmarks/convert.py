@@ -24,10 +24,10 @@ def at_scale(photos: list[Path], count: int, folder: Path) -> dict[str, Any]:
         (source / f"{number % 1000}").mkdir(parents=True, exist_ok=True)
         (source / f"{number % 1000}/{number}.jpg").symlink_to(photos[number % len(photos)].resolve())
     done = cgfast("convert", source, out, "--no-tiles")
-    again = cgfast("convert", out, folder / "again.beton", "--split", "90,10")
+    again = cgfast("convert", out, folder / "again.beton")
     for path in folder.glob("*.beton"):
         path.unlink()
-    return {"images": count, "seconds": done["seconds"], "peak_mb": done["peak_mb"], "split_seconds": again["seconds"]}
+    return {"images": count, "seconds": done["seconds"], "peak_mb": done["peak_mb"], "copy_seconds": again["seconds"]}
 
 
 def large_images(folder: Path, count: int = 12) -> dict[str, Any]:

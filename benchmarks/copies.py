@@ -68,16 +68,17 @@ def search_seconds(photos: list[np.ndarray], count: int = 1_000_000) -> float:
 
 
 def conversion_cost(source: Path, out: Path, rounds: int) -> dict[str, float]:
-    """The least time with the hash, over the least without it."""
+    """The time with the hash over the time without it: the median of runs in pairs."""
     keep_freed_memory()  # as the command does
     seconds: dict[tuple[bool, bool], list[float]] = {}
-    for _, tiles, hashed in product(range(5 * rounds), (True, False), (True, False)):
+    for _, tiles, hashed in product(range(7 * rounds), (True, False), (True, False)):
         with nullcontext() if hashed else patch.object(catalog, "perceptual_hash", lambda _: np.ones(HASH_BYTES)):
             start = time.perf_counter()
             convert(source, out, Options(tiles=tiles, overwrite=True))
             seconds.setdefault((tiles, hashed), []).append(time.perf_counter() - start)
     names = {"default": True, "--no-tiles": False}
-    return {name: round(min(seconds[tiles, True]) / min(seconds[tiles, False]), 3) for name, tiles in names.items()}
+    ratios = {name: np.divide(seconds[tiles, True], seconds[tiles, False]) for name, tiles in names.items()}
+    return {name: round(float(np.median(each)), 3) for name, each in ratios.items()}
 
 
 def suite(settings: Settings, _: Namespace, folder: Path) -> dict[str, Any]:

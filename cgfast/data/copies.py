@@ -48,8 +48,8 @@ def _amplitudes(pixels: np.ndarray) -> np.ndarray:
     height, width = pixels.shape[:2]
     lines, down, across = pixels.reshape(height, -1), _side(height), _side(width)
     strips, last = np.empty((len(down.starts), 3 * width), np.uint16), down.starts[-1]
-    np.add.reduce(lines[:last].reshape(-1, down.step, 3 * width), 1, np.uint16, strips[:-1])
-    np.add.reduce(lines[last:], 0, np.uint16, strips[-1])
+    np.add.reduce(lines[:last].reshape(-1, down.step, 3 * width), axis=1, dtype=np.uint16, out=strips[:-1])
+    np.add.reduce(lines[last:], axis=0, dtype=np.uint16, out=strips[-1])
     bins = np.add.reduceat(strips, 3 * across.starts, axis=1, dtype=np.uint32)
     return np.dot(np.dot(down.weights, bins), across.weights.T).ravel() / 3
 

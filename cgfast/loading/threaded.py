@@ -37,6 +37,7 @@ class Threaded:
         with closing(ordered_map(self._fill, chunks, self._threads, CHUNKS_PER_THREAD * BATCHES_AHEAD)) as filled:
             for job, images, rows in filled:
                 if rows.stop >= len(images):
+                    self._data.integrity.confirm_all(job.indices)
                     yield job, images
 
     def _divide(self, job: Job) -> list[Chunk]:
@@ -49,12 +50,7 @@ class Threaded:
         return [(job, images, slice(start, start + step)) for start in range(0, max(1, len(images)), step)]
 
     def _fill(self, chunk: Chunk) -> Chunk:
-        job, _, rows = chunk
-        self._cut(*chunk)
-        self._data.integrity.confirm_all(job.indices[rows])
-        return chunk
-
-    def _cut(self, job: Job, images: torch.Tensor, rows: slice) -> None:
+        job, images, rows = chunk
         data, crops = self._data, self._crops
         indices, windows = job.indices[rows], job.windows[rows]
         out = images.numpy()[rows].reshape(len(indices), job.size, 3 * job.size)
@@ -62,7 +58,8 @@ class Threaded:
         addresses = self._cache.addresses[indices]
         cut_mapped(addresses, 3 * data.widths[indices], windows, out)
         if addresses.all():
-            return
+            data.integrity.check_new(indices)
+            return chunk
 
         decoder = vars(self._local).setdefault("decoder", RegionDecoder())
         boxes = covered(windows, job.size).reshape(-1, crops, 4)
@@ -81,3 +78,4 @@ class Threaded:
                 if self._cache.slots[index] >= 0:
                     self._cache.keep(index, pixels)
             cut(pixels, top, left, windows[row : row + crops], out[row : row + crops])
+        return chunk

@@ -39,6 +39,11 @@ class Integrity:
             raise damaged(store.path, f"{self._catalog.paths[index]}, sample {index}, fails its checksum")
         self._checked_at[index] = writes
 
+    def check_new(self, indices: np.ndarray) -> None:
+        """`check` those that never were. It lets a worker thread do most of the work of `confirm_all`."""
+        for index in indices[self._checked_at[indices] < 0].tolist():
+            self.check(index)
+
     def confirm(self, index: int) -> None:
         """Call it after reading a sample, to know that what was read is sound."""
         store = self._stores[self._samples["store"][index]]
