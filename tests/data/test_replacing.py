@@ -163,7 +163,7 @@ for last_step in range(99):
 """
 
 
-@FORMATS
+@pytest.mark.parametrize("file_format", ["beton", pytest.param("dali", marks=pytest.mark.full)])
 def test_a_kill_at_any_step_leaves_all_the_old_splits_or_all_the_new(source, tmp_path, file_format):
     def splits(folder):
         opened = {name: cgfast.open_dataset(folder / f"x-{name}").paths for name in ("test", "train")}

@@ -43,6 +43,7 @@ def test_a_run_keeps_its_images(source, tmp_path, cli, monkeypatch, flags):
     assert any(path.read_text().partition("inputs")[2] != text.partition("inputs")[2] for path, text in configs.items())
 
 
+@pytest.mark.full
 def test_a_study_keeps_its_cells(source, tmp_path, cli, monkeypatch):
     study = write(tmp_path / "study.toml", STUDY)
     with monkeypatch.context() as patch:

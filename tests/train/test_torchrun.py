@@ -74,7 +74,8 @@ def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
     assert "resuming at step 1" in cli("train", *command(toy, tmp_path / "two", *flags[:-2])).err
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.full), pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_signals_and_kills_lose_nothing(toy, tmp_path, ranks):
     def start(out, *more):
         words = command(toy, out, "--epochs", 8, *more)

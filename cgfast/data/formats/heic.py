@@ -11,7 +11,6 @@ from PIL import Image
 from cgfast.data.formats.heif_items import check_complete
 from cgfast.data.formats.limits import Reserve, admit
 from cgfast.data.formats.pillow import flatten
-from cgfast.errors import BadImageError
 
 
 def read(data: bytes, reserve: Reserve) -> np.ndarray:

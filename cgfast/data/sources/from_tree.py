@@ -12,7 +12,7 @@ from pathlib import Path
 from cgfast.data.sources.entries import Entry, Kind
 from cgfast.data.sources.found_tables import FoundTables, Labels
 from cgfast.data.sources.guess_layout import guess_layout
-from cgfast.data.sources.layout import Layout, parse_roles, stated_layout
+from cgfast.data.sources.layout import Layout, parse_roles, stated_layout, without_tail
 from cgfast.data.sources.losses import find_losses
 from cgfast.data.sources.manifest import pick_listed
 from cgfast.data.sources.sidecars import Sidecars
@@ -75,13 +75,14 @@ def unused_folders(entries: Sequence[Entry], manifest: Path) -> list[str]:
     layout = guess_layout(Counter(map(folder_of, entries)), {})
     has_splits = len({meaning.split for meaning in layout.meanings.values()}) > 1 and not entries[0].split
     has_classes = layout.is_certain and not layout.label_doubt and not any(entry.label for entry in entries)
-    unused = ["splits"] * has_splits + ["classes"] * has_classes
-    roles = str(layout).partition(" and ")[0]
-    if not unused:
+    unused = ({"split": "splits"} if has_splits else {}) | ({"label": "classes"} if has_classes else {})
+    roles = without_tail([role if role in unused else "skip" for role in next(iter(layout.meanings.values())).roles])
+    if not roles:
         return []
-    if not has_classes:
-        roles = roles[: roles.find("split") + len("split")].replace("label", "skip") if "split" in roles else "split"
-    return [f"the folders in {manifest} look like {' and '.join(unused)}; to use them, convert with --layout {roles}"]
+    return [
+        f"the folders in {manifest} look like {' and '.join(unused.values())}; "
+        f"to use them, convert with --layout {'/'.join(roles)}"
+    ]
 
 
 def _lay_out(tree: Tree, options: SourceOptions) -> Layout:
