@@ -14,12 +14,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -85,7 +81,7 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R],
     items: Iterable[T],
     threads: int,
@@ -110,7 +106,7 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def adaptive_map(
+def adaptive_map[T, R](
     function: Callable[[T], R], items: Iterable[T], threads: int, stop: Callable[[], None]
 ) -> Generator[R, None, None]:
     """`ordered_map`, but in this thread for as long as the calls are so quick that handing them over costs more.

@@ -1,8 +1,6 @@
-import gc
 import json
 import os
 import shutil
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,11 +41,6 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the stand-in driver's --count")
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("needs --full")
-
-
-def pytest_runtest_teardown(item):
-    if item.get_closest_marker("full") and "ffcv" in sys.modules:
-        gc.collect()  # its kernels' finalisers raise, which Python 3.11 does not survive in the middle of an ast.parse
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -49,7 +49,7 @@ def write_preview(path: Path, out: Path, task_name: str, seed: int) -> None:
         picture.set_axis_off()
         counts = np.bincount(changed[..., 1].ravel(), minlength=256)
         histogram.vlines(range(256), 0, counts, color="tab:green", linewidth=0.8)
-        histogram.set_ylim(0, 1.1 * max(1, counts[1:-1].max()))  # clipped pixels at the ends would flatten the rest
+        histogram.set_ylim(0, 1.1 * counts[1:-1].max(initial=1))  # clipped pixels at the ends would flatten the rest
         pairs.imshow(np.log1p(co_occurrences(changed[..., 1])), origin="lower", cmap="magma")
         for axes, title in ((histogram, "green histogram"), (pairs, "neighbour co-occurrences (log)")):
             axes.set(xticks=(0, 128, 255), yticks=(), ylabel="" if column else title)

@@ -29,7 +29,7 @@ def epoch_order(
     if shuffle == "blocks":
         # Blocks are dealt into windows and samples are shuffled within each, so one window is in memory at a time.
         blocks = np.unique(block_numbers(data)[samples], return_inverse=True)[1]
-        windows = permutation(blocks.max() + 1, seed, epoch, Stream.BLOCKS) // WINDOW_BLOCKS
+        windows = permutation(int(blocks.max()) + 1, seed, epoch, Stream.BLOCKS) // WINDOW_BLOCKS
         order = order[np.argsort(windows[blocks[order]], kind="stable")]
     return samples[order], seeds[order]
 

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from typing import TypeVar
 
 import numpy as np
 
 from cgfast.machine import cores, ordered_map
 
-T = TypeVar("T")
-Info = TypeVar("Info")
 
-
-def over_views(
+def over_views[T, Info](
     items: Iterable[T],
     prepare: Callable[[T], tuple[Info, np.ndarray | None]],
     model: Callable[[np.ndarray], np.ndarray],

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,8 +14,6 @@ from cgfast.errors import CgfastError
 from cgfast.loading.transfer import resolve_device
 from cgfast.machine import cores, local_ranks
 from cgfast.terminal import note
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Ranks:
             dist.all_reduce(values, group=self.control)
         return values
 
-    def from_leader(self, function: Callable[[], T]) -> T:
+    def from_leader[T](self, function: Callable[[], T]) -> T:
         """Run `function` on rank 0, and give every rank its result or its error."""
         if self.count == 1:
             return function()

@@ -209,3 +209,15 @@ def test_white_is_zero_holds_for_a_pillow_image(loaded):
 def test_lab_with_jpeg_compression():
     data = encode(Image.fromarray(PIXELS).convert("LAB"), "TIFF", compression="jpeg")
     assert np.abs(decode(data).pixels.astype(int) - PIXELS).mean() < 12
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 8}, {"rowsperstrip": 8, "planar": True}, {"tile": (16, 16)}])
+def test_black_is_told_from_a_piece_that_is_too_short(compression, layout):
+    pixels = PIXELS * (np.arange(PIXELS.shape[1]) < 30)[:, None]
+    data = tiff(pixels, compression=compression, **layout)
+    assert np.array_equal(decode(data).pixels, pixels)
+    counts = tifffile.TiffFile(io.BytesIO(data)).pages.first.databytecounts
+    shorter = {"TileByteCounts" if "tile" in layout else "StripByteCounts": (counts[0] // 2, *counts[1:])}
+    with pytest.raises(BadImageError, match="damaged"):
+        decode(retagged(data, **shorter))

@@ -32,6 +32,8 @@ _UNCOMPRESSED, _JPEG = 1, 7
 _PILLOWS_COMPRESSIONS = (2, 3, 4, 6, 32771, 32809)  # fax, old-style JPEG, ThunderScan
 _UNSPECIFIED, _PREMULTIPLIED, _STRAIGHT = 0, 1, 2
 _PLANAR = 2
+_LOW_BIT_FIRST = 2
+_MISSING = "damaged TIFF (some of its pixel data are missing)"
 _MAX_PLANES = 64
 _FULL_RANGE = (0, 255, 128, 255, 128, 255)
 
@@ -50,7 +52,7 @@ def read(data: bytes, reserve: Reserve) -> np.ndarray:
         _check_complete(page, len(data))
         sample_bytes = page.nbytes // (page.imagewidth * page.imagelength)
         admit(page.imagewidth, page.imagelength, reserve, bytes_per_pixel=12 + 2 * sample_bytes)
-        image = _read_ycbcr(data, page) if _needs_libtiff(page) else _interpret(page)
+        image = _read_ycbcr(data, page) if _needs_libtiff(page) else _interpret(page, _stored(data, page))
         return on_white(upright(image, _orientation(page)))
 
 
@@ -101,7 +103,7 @@ def _check_complete(page: "TiffPage", file_bytes: int) -> None:
         needed -= needed // page.samplesperpixel * len(page.extrasamples)
     pieces = zip(page.dataoffsets[:needed], page.databytecounts, strict=False)
     if sum(0 < offset < offset + size <= file_bytes for offset, size in pieces) < needed:
-        raise BadImageError("damaged TIFF (some of its pixel data are missing)")
+        raise BadImageError(_MISSING)
 
 
 def _orientation(page: "TiffPage") -> int:
@@ -129,8 +131,41 @@ def _read_ycbcr(data: bytes, page: "TiffPage") -> Image.Image:
     return upright(image, (page.tags.valueof(ORIENTATION_TAG, 1) - 1) % 4 + 1)
 
 
-def _interpret(page: "TiffPage") -> Image.Image:
-    stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes x H x W x samples, where one of the two is 1
+def _stored(data: bytes, page: "TiffPage") -> np.ndarray:
+    """Planes x H x W x samples, where the first or the last is 1."""
+    import tifffile
+
+    stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    if not page.is_contiguous and page.compression not in tifffile.TIFF.IMAGE_COMPRESSIONS:
+        _check_not_padded(data, page, stored)
+    return stored
+
+
+def _check_not_padded(data: bytes, page: "TiffPage", stored: np.ndarray) -> None:
+    """tifffile pads a strip or tile that is too short. Those that end like padding are unpacked to see their length."""
+    import imagecodecs
+    import tifffile
+
+    _, height, width, channels = stored.shape
+    tall, wide = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
+    bottoms = np.arange(tall, height + tall, tall).clip(max=height)
+    rights = np.arange(wide, width + wide, wide).clip(max=width)
+    bits = page.bitspersample * channels if isinstance(page.bitspersample, int) else sum(page.bitspersample)
+    unpack = tifffile.TIFF.DECOMPRESSORS[page.compression]
+    last_samples = stored[:, bottoms[:, None] - 1, rights - 1, -1]
+    for plane, down, across in np.argwhere(last_samples == page.nodata).tolist():
+        number = (plane * page.imagedepth * len(bottoms) + down) * len(rights) + across
+        if number >= len(page.dataoffsets) or not page.databytecounts[number]:  # of a plane that is not used
+            continue
+        start = page.dataoffsets[number]
+        packed = data[start : start + page.databytecounts[number]]
+        in_order = imagecodecs.bitorder_decode(packed) if page.fillorder == _LOW_BIT_FIRST else packed
+        rows, columns = bottoms[down] - down * tall, rights[across] - across * wide
+        if len(unpack(in_order, out=tall * wide * channels * stored.itemsize)) < rows * math.ceil(columns * bits / 8):
+            raise BadImageError(_MISSING)
+
+
+def _interpret(page: "TiffPage", stored: np.ndarray) -> Image.Image:
     samples = np.moveaxis(stored[..., 0], 0, 2) if len(stored) > 1 else stored[0]
     if samples.dtype == np.int8:  # viewers take these for plain bytes
         samples = samples.view(np.uint8)

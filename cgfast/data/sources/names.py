@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple
 
 
 class Side(Enum):
@@ -24,7 +22,7 @@ class ClassName(NamedTuple):
     """Whether it names a class even with none of the other side about, as `nature` and `photos` do not."""
 
 
-def _words_for(meanings: dict[T, str]) -> dict[str, T]:
+def _words_for[T](meanings: dict[T, str]) -> dict[str, T]:
     return {word: meaning for meaning, text in meanings.items() for word in text.split()}
 
 
