@@ -53,7 +53,12 @@ def rate(folder: str, device: torch.device, batch_size: int, steps: int, tuned: 
     order = random.choices(range(len(dataset)), k=batch_size * 10 * (WARM_UP + steps))
     workers = len(os.sched_getaffinity(0))
     loader = torch.utils.data.DataLoader(
-        dataset, batch_size, sampler=order, num_workers=workers, pin_memory=device.type == "cuda"
+        dataset,
+        batch_size,
+        sampler=order,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        multiprocessing_context="fork",
     )
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = torchvision.models.resnet50(num_classes=9).to(device, memory_format=layout)

@@ -6,6 +6,7 @@ import gc
 import math
 import os
 import platform
+import sys
 import time
 import weakref
 from collections import deque
@@ -78,7 +79,12 @@ def return_freed_memory() -> None:
 def collect_garbage_rarely() -> None:
     """Importing torch makes millions of lasting objects, and scanning them, then and at exit, costs over a second."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # its bindings would print a page about every object left over
+        gc.freeze()
 
 
 def ordered_map[T, R](

@@ -8,7 +8,7 @@ import pytest
 
 import cgfast
 from cgfast.kernels import cached
-from tests.helpers import ROOT, finish, python, torchrun, write
+from tests.helpers import ROOT, SMALL, finish, python, torchrun, write
 
 BASE = {
     "errors",
@@ -138,6 +138,13 @@ def test_a_failed_run_removes_only_a_folder_that_it_made(cli, tmp_path):
     for out in (tmp_path / "new", tmp_path):
         cli("train", "pretext", "--data", "nowhere", "--out", out, fails="does not exist")
     assert tmp_path.is_dir() and not (tmp_path / "new").exists()
+
+
+@pytest.mark.full
+def test_a_run_ends_without_complaints_from_libraries(toy, tmp_path):
+    flags = "--data", toy / "train.beton", "--out", tmp_path, "--batch-size", 8, "--max-steps", 1, *SMALL
+    output = finish(python("-m", "cgfast", "train", "pretext", *flags))
+    assert "wrote" in output and "leaked" not in output
 
 
 def test_torchruns_report_ends_with_the_cause(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cgfast
+from cgfast.bench.peers.loaders import forking
 from cgfast.data.convert import Options, convert
 from cgfast.data.store import beton, shards
 from tests.helpers import distance, encode, finish, picture, pillow, python, write
@@ -60,7 +61,10 @@ def test_we_read_ffcvs_beton(tmp_path, cli, mode):
 
     samples = [(n % 3, picture(n, 30 + n, 70 - n)) for n in range(30)]
     fields = {"y": IntField(), "x": RGBImageField(mode)}
-    DatasetWriter(str(out := tmp_path / "x.beton"), fields, num_workers=2).from_indexed_dataset(samples, chunksize=4)
+    with forking():
+        DatasetWriter(str(out := tmp_path / "x.beton"), fields, num_workers=2).from_indexed_dataset(
+            samples, chunksize=4
+        )
     data = cgfast.open_dataset(out)
     assert data.classes == ["0", "1", "2"] and data.labels.tolist() == [label for label, _ in samples]
     for index, (_, pixels) in enumerate(samples):
@@ -69,7 +73,10 @@ def test_we_read_ffcvs_beton(tmp_path, cli, mode):
         assert np.array_equal(data.image(index), pixels if mode == "raw" else pillow(stored))
     assert cli("inspect", out, "--verify", "--json").objects[0]["samples"] == 30
 
-    DatasetWriter(str(other := tmp_path / "y.beton"), {"x": FloatField()}, num_workers=1).from_indexed_dataset([(1.0,)])
+    with forking():
+        DatasetWriter(str(other := tmp_path / "y.beton"), {"x": FloatField()}, num_workers=1).from_indexed_dataset(
+            [(1.0,)]
+        )
     cli("inspect", other, fails="RGBImageField")
 
 

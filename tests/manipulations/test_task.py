@@ -129,6 +129,7 @@ assert np.array_equal(target, tables[np.arange(999) % 3, source])
     finish(python("-c", script))
 
 
+@pytest.mark.full
 def test_every_triton_kernel_compiles_for_every_architecture():
     pytest.importorskip("triton")
     output = finish(python(ROOT / "tools/compile_kernels.py", without=["TRITON_INTERPRET"]))

@@ -1,7 +1,9 @@
 """Crop and flip to uint8 batches with DataLoader and Pillow, FFCV and DALI. Each function starts an endless stream."""
 
+import multiprocessing
 import random
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,17 @@ def pillow(files: Sequence[Path], batch_size: int, size: int, crop: str, threads
     return stream
 
 
+@contextmanager
+def forking() -> Iterator[None]:
+    """FFCV's writer starts its workers in the default way. With Python's fork server, each would import torch anew."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(before, force=True)
+
+
 def write_with_ffcv(files: Sequence[Path], out: Path, mode: str, threads: int) -> None:
     from ffcv.fields import IntField, RGBImageField
     from ffcv.writer import DatasetWriter
@@ -51,7 +64,10 @@ def write_with_ffcv(files: Sequence[Path], out: Path, mode: str, threads: int) -
     largest = max(3 * image.width * image.height for image in map(Image.open, files[:2000]))
     page_bytes = max(8 << 20, 2 << largest.bit_length())  # it waits for ever on a sample that is larger than a page
     fields = {"image": RGBImageField(mode, jpeg_quality=90), "label": IntField()}
-    DatasetWriter(str(out), fields, page_bytes, threads).from_indexed_dataset(Files(files, lambda image: (image, 0)))
+    with forking():
+        DatasetWriter(str(out), fields, page_bytes, threads).from_indexed_dataset(
+            Files(files, lambda image: (image, 0))
+        )
 
 
 def ffcv(path: Path, count: int, batch_size: int, size: int, crop: str, threads: int, device: torch.device) -> Stream:
