@@ -50,6 +50,14 @@ def tiles_at_any_size():
     return limit
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a loss of power could tell, and the waits are a tenth of the tests' time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture
 def shared():
     if not (SHARED / "data").is_dir():

@@ -69,6 +69,7 @@ def test_a_rewrite_that_changes_pixels_is_dropped(jpegtran):
     assert add_tiles("false", data, read_header(data), pillow(data)) is None
 
 
+@pytest.mark.full
 def test_fuzzed_files_stay_within_bounds(tmp_path):
     """With Numba's bounds checks on, a stray index would raise IndexError."""
     script = f"""

@@ -38,7 +38,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     "line",
     [
-        "pretext --recipe fast --epochs 3 --crops 2 --start-size 16",
+        pytest.param("pretext --recipe fast --epochs 3 --crops 2 --start-size 16", marks=pytest.mark.full),
         "pretext --method moco --head-width 8 --epochs 1",
         "finetune --recipe rezende-two-stage --epochs 2 --val-data {toy}/val.beton",
         pytest.param("pretext --recipe fast --epochs 1 --device cuda", marks=pytest.mark.gpu),

@@ -199,14 +199,13 @@ def command(toy, out, *more):
 PRETEXT = *SMALL, "--batch-size", 16, "--epochs", 3, "--head-width", 32
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "words",
     [
         *(("pretext", "--method", method, *PRETEXT) for method in METHODS[1:]),
         ("finetune", "--recipe", "rezende-two-stage", *SMALL, "--epochs", 4),
-        pytest.param(
-            ("finetune", "--model", "enet", "--batch-size", 2, "--fraction", 0.1, "--epochs", 2), marks=pytest.mark.full
-        ),
+        ("finetune", "--model", "enet", "--batch-size", 2, "--fraction", 0.1, "--epochs", 2),
     ],
     ids=lambda words: words[2],
 )

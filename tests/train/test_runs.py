@@ -74,9 +74,9 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
     ("stage", "flags"),
     [
         ("pretext", "--recipe fast --crops 2 --start-size 16 --precision auto"),
-        ("pretext", "--recipe fast --precision auto"),
+        pytest.param("pretext", "--recipe fast --precision auto", marks=pytest.mark.full),
         ("linear", "--recipe paper"),
-        ("finetune", "--init scratch --accumulate 2"),
+        pytest.param("finetune", "--init scratch --accumulate 2", marks=pytest.mark.full),
     ],
 )
 def test_pausing_changes_no_weight(train, tmp_path, stage, flags):

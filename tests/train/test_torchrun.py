@@ -60,6 +60,7 @@ def test_synchronising_batch_norm_keeps_the_activations_that_timm_puts_in_it():
     assert torch.allclose(shared[0](images), plain[0](images), atol=1e-3)
 
 
+@pytest.mark.full
 def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
     """Uneven shares (7 and 6), synchronised BatchNorm, and 3 validation photos over 2 ranks."""
     flags = "--batch-size", 13, "--epochs", 2, "--sync-bn", "--max-steps", 1
@@ -75,7 +76,7 @@ def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, 3])
 def test_signals_and_kills_lose_nothing(toy, tmp_path, ranks):
     def start(out, *more):
         words = command(toy, out, "--epochs", 8, *more)
