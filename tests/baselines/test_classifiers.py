@@ -80,6 +80,7 @@ def test_the_texture_baseline_gives_its_table_and_a_detector(cli, toy, tmp_path)
     cli("baseline", "texture", toy / "train.beton", "--out", tmp_path / "run", fails="--overwrite")
 
 
+@pytest.mark.full
 def test_the_deep_baseline_gives_its_table_figures_and_a_detector(cli, toy, tmp_path, detector_run):
     flags = "--init", detector_run, "--size", 32, "--folds", 2, "--out", tmp_path / "run", "--json"
     (results,) = cli("baseline", "deep", toy / "val.beton", *flags).objects

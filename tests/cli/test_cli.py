@@ -147,6 +147,7 @@ def test_a_run_ends_without_complaints_from_libraries(toy, tmp_path):
     assert "wrote" in output and "leaked" not in output
 
 
+@pytest.mark.full
 def test_torchruns_report_ends_with_the_cause(tmp_path):
     report = finish(torchrun(1, "pretext", "--data", "nowhere", "--out", tmp_path), succeeds=False)
     assert "cgfast: nowhere does not exist" in report.splitlines()[-2]

@@ -55,6 +55,7 @@ def test_it_writes_nothing_and_foretells_the_run(train, tmp_path, line):
         assert re.search(rf"^{flag(name)} +{saved[name]}$", out, re.MULTILINE)
 
 
+@pytest.mark.full
 def test_it_counts_what_is_left_and_refuses_what_training_would(train, tmp_path):
     train("pretext --epochs 2 --max-steps 2")
     before = contents(tmp_path)

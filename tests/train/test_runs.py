@@ -123,6 +123,7 @@ def test_running_out_of_memory_names_the_flag(train, monkeypatch):
 
 
 @pytest.mark.parametrize("stage", ["finetune", "linear"])
+@pytest.mark.full
 def test_a_failure_while_scoring_leaves_the_model_and_the_same_command_finishes(
     train, tmp_path, toy, monkeypatch, stage
 ):
