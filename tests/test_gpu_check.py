@@ -41,11 +41,12 @@ def test_its_steps_fit_ten_minutes_and_their_commands_parse(tmp_path):
 
 @pytest.mark.full
 def test_the_pack_fits_with_the_checkout_and_has_tiled_photos(shared, jpegtran, tmp_path):
-    from tools.gpu_pack import WHEELS, checkout_bytes, size_bytes
+    from tools.gpu_pack import checkout_bytes, size_bytes
 
     finish(python(ROOT / "tools/gpu_pack.py", "--data", shared / "data", "--out", pack := tmp_path / "pack"))
     assert 55 * 2**20 < checkout_bytes() + size_bytes(pack.rglob("*")) < 64 * 2**20
-    assert {wheel.name.split("-")[0] for wheel in pack.glob("wheels/*")} == set(WHEELS)
+    wheels = sorted(wheel.name.split("-")[0] for wheel in pack.glob("wheels/*"))
+    assert wheels == ["beautifulsoup4", "kornia", "kornia_rs", "simplejpeg", "soupsieve"]
     photos = open_dataset(pack / "photos.beton")
     assert photos.catalog.conversion["tiled"] == len(photos) > 150
     assert len(open_dataset(pack / "data/many-sources/manifest.csv").classes) == 2
