@@ -22,7 +22,7 @@ def check_writable(folder: Path) -> None:
 def check_new(path: Path, overwrite: bool) -> None:
     check_writable(path.parent)
     if path.exists() and not overwrite:
-        raise CgfastError(f"{path} already exists; choose another name or add --overwrite")
+        raise CgfastError(f"{path} already exists; choose another name or add `overwrite=True`")
 
 
 def sync(path: Path, contents: bool = True) -> None:

@@ -46,7 +46,17 @@ def test_the_pack_fits_with_the_checkout_and_has_tiled_photos(shared, jpegtran, 
     finish(python(ROOT / "tools/gpu_pack.py", "--data", shared / "data", "--out", pack := tmp_path / "pack"))
     assert 55 * 2**20 < checkout_bytes() + size_bytes(pack.rglob("*")) < 64 * 2**20
     wheels = sorted(wheel.name.split("-")[0] for wheel in pack.glob("wheels/*"))
-    assert wheels == ["beautifulsoup4", "kornia", "kornia_rs", "simplejpeg", "soupsieve"]
+    assert wheels == [
+        "beautifulsoup4",
+        "docstring_parser",
+        "kornia",
+        "kornia_rs",
+        "msgspec",
+        "simplejpeg",
+        "soupsieve",
+        "typeguard",
+        "tyro",
+    ]
     photos = open_dataset(pack / "photos.beton")
     assert photos.catalog.conversion["tiled"] == len(photos) > 150
     assert len(open_dataset(pack / "data/many-sources/manifest.csv").classes) == 2

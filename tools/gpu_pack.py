@@ -25,6 +25,10 @@ ROOT = Path(__file__).resolve().parents[1]
 PACK = ROOT / "gpu-pack"
 WHEELS = (
     "simplejpeg",
+    "msgspec",
+    "tyro",
+    "docstring_parser",
+    "typeguard",
     "kornia",
     "kornia_rs",
     "beautifulsoup4",

@@ -9,21 +9,25 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import time
 
-from cgfast.cli import compare, data, detect, tools, train
-from cgfast.cli.common import Parser
+from cgfast.cli.commands import COMMANDS, parse
+from cgfast.cli.terminal import note, showing_the_log
 from cgfast.errors import CgfastError
-from cgfast.terminal import note
 from cgfast.text import printable
 
 
 def build_parser() -> argparse.ArgumentParser:
+    from cgfast.cli import compare, data, detect, tools, train
+    from cgfast.cli.common import Parser
+
     parser = Parser(prog="cgfast", description="Train detectors that tell computer graphics from photographs, fast.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (data, train, detect, compare, tools):
-        module.register(commands)
+        if hasattr(module, "register"):
+            module.register(commands)
     return parser
 
 
@@ -39,7 +43,11 @@ def _fail(message: str, exit_code: int = 1) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
-    args = build_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else list(argv)
+    if words[:1] and words[0] in COMMANDS:
+        run = parse(words).run
+    else:
+        run = partial((args := build_parser().parse_args(words)).run, args)
     warnings.filterwarnings("ignore", module="PIL")  # about metadata; a file that cannot be used is reported anyway
     from cgfast.machine import collect_garbage_rarely, keep_freed_memory
 
@@ -48,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # An exit, unlike a kill, removes partial files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        code = args.run(args)
+        with showing_the_log():
+            code = run()
         sys.stdout.flush()
         return code or 0
     except CgfastError as error:
