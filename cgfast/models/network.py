@@ -28,6 +28,11 @@ ENET, TIMM = "enet", "timm:"
 Weights = Mapping[str, torch.Tensor]
 
 
+def backbone_only(weights: Weights) -> dict[str, torch.Tensor]:
+    """What `Network.weights` gives, without the head."""
+    return {key: value for key, value in weights.items() if not key.startswith("fc.")}
+
+
 class Network(nn.Module):
     """Takes images normalised with ImageNet's mean and deviation, whatever the backbone itself expects."""
 
@@ -46,7 +51,7 @@ class Network(nn.Module):
         """The inverse of `weights`."""
         network = cls(architecture, len(weights["fc.bias"]))
         network.fc.load_state_dict({name: weights[f"fc.{name}"] for name in ("weight", "bias")})
-        network.load_backbone({key: value for key, value in weights.items() if not key.startswith("fc.")}, source)
+        network.load_backbone(backbone_only(weights), source)
         return network
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
@@ -68,7 +73,11 @@ class Network(nn.Module):
         }
 
     def load_backbone(self, weights: Weights, source: object) -> None:
-        """Load strictly: a weight that is missing, left over or of another shape is an error."""
+        self.check_fits(weights, source)
+        self.backbone.load_state_dict(self.backbone.state_dict() | dict(weights))
+
+    def check_fits(self, weights: Weights, source: object) -> None:
+        """A backbone's weight that is missing, left over or of another shape is an error."""
         own = self.backbone.state_dict()
         problems = {
             "missing": [key for key in own if key not in weights and not key.endswith("num_batches_tracked")],
@@ -78,7 +87,6 @@ class Network(nn.Module):
         if any(problems.values()):
             details = "; ".join(f"{problem}: {some(keys, 3)}" for problem, keys in problems.items() if keys)
             raise CgfastError(f"the weights in {source} do not fit {self.architecture} ({details})")
-        self.backbone.load_state_dict(own | dict(weights))
 
     @torch.no_grad()
     def absorb_standardisation(self, mean: torch.Tensor, std: torch.Tensor) -> None:
@@ -95,7 +103,7 @@ def check_size(architecture: str, size: int) -> None:
             with torch.no_grad():
                 Network(architecture, 1).eval()(torch.zeros(1, 3, size, size))
         except (AssertionError, RuntimeError) as error:
-            raise CgfastError(f"{architecture} does not take --size {size}: {error}") from error
+            raise CgfastError(f"{architecture} does not take `size={size}`: {error}") from error
 
 
 def _backbone(architecture: str) -> tuple[nn.Module, int, Sequence[float], Sequence[float]]:

@@ -11,7 +11,7 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     """For "auto": bfloat16 where the hardware has it (emulated, it is slower than float32), float16 on older GPUs."""
     check_choice("precision", precision, ("auto", *DTYPES))
     if precision == "fp16" and device.type != "cuda":
-        raise CgfastError("--precision fp16 is for GPUs; use auto, bf16 or fp32")
+        raise CgfastError('`precision="fp16"` is for GPUs; use auto, bf16 or fp32')
     if precision != "auto":
         return DTYPES[precision]
     if device.type == "cuda":

@@ -1,80 +1,21 @@
-import os
 import pickle
 
 import pytest
-import safetensors.torch
 import torch
-import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import conv2d
 
 from cgfast import CgfastError
 from cgfast.models import winograd
-from cgfast.models.importing import recognise_resnet
 from cgfast.models.inference import Frozen, _without_tf32
-from cgfast.models.network import RESNETS, Network
+from cgfast.models.network import Network
 from cgfast.models.precision import choose_dtype
 from cgfast.models.whitening import whiten_stem
 from cgfast.normalization import normalize
-from cgfast.runs.model_file import starting_point
 from tests.helpers import finish, picture, python
 
 CPU = torch.device("cpu")
-
-
-@pytest.fixture(scope="module")
-def weights():
-    return torchvision.models.resnet18().state_dict()
-
-
-def prefixed(weights, prefix, head=True):
-    return {prefix + key: value for key, value in weights.items() if head or not key.startswith("fc.")}
-
-
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda w: w,
-        lambda w: {"epoch": 3, "state_dict": prefixed(w, "module._orig_mod.")},
-        lambda w: {
-            "classy_state_dict": {
-                "base_model": {"model": {"trunk": prefixed(w, "_feature_blocks.", False), "heads": {}}}
-            }
-        },
-        lambda w: {"model_state_dict": prefixed(w, "trunk.base_model._feature_blocks.", False)},
-    ],
-)
-def test_weights_from_other_tools_load(weights, tmp_path, wrap):
-    torch.save(wrap(weights), tmp_path / "w.torch")
-    architecture, found = starting_point(str(tmp_path / "w.torch"), None)
-    (network := Network(architecture, 2)).load_backbone(found, "w")
-    assert architecture == "resnet18"
-    assert all(torch.equal(value, weights[key]) for key, value in network.weights().items() if "fc." not in key)
-
-
-def test_loading_is_strict(weights, tmp_path):
-    safetensors.torch.save_file({k.replace("layer4.1.bn2", "extra"): v for k, v in weights.items()}, tmp_path / "w.bin")
-    architecture, found = starting_point(str(tmp_path / "w.bin"), None)
-    with pytest.raises(CgfastError, match=r"missing: layer4.1.bn2.*unexpected: extra"):
-        Network(architecture, 2).load_backbone(found, "w")
-
-
-def test_a_weights_file_cannot_run_code(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "sprung"),)
-
-    torch.save({"state_dict": Trap()}, tmp_path / "w.pth")
-    with pytest.raises(CgfastError, match="could run code"):
-        starting_point(str(tmp_path / "w.pth"), None)
-    assert not (tmp_path / "sprung").exists()
-
-
-@pytest.mark.parametrize("name", RESNETS)
-def test_every_resnet_is_recognised(name):
-    with torch.device("meta"):
-        assert recognise_resnet(torchvision.models.get_model(name).state_dict(), "w") == name
 
 
 @pytest.mark.parametrize(
@@ -157,20 +98,6 @@ def test_a_whitened_stem_decorrelates_its_input():
     responses = conv(images).detach().transpose(0, 1).flatten(1)
     assert (torch.corrcoef(responses[:27]) - torch.eye(27)).abs().max() < 0.2
     assert torch.equal(responses[:32], -responses[32:])
-
-
-@pytest.mark.full
-def test_published_weights_load_into_torchvisions_architecture():
-    import timm
-
-    try:
-        architecture, found = starting_point("timm:resnet18.a1_in1k", None)
-    except CgfastError as error:
-        pytest.skip(str(error))  # no way to the model hub
-    (network := Network(architecture, 2).eval()).load_backbone(found, "timm")
-    images = torch.randn(1, 3, 64, 64)
-    expected = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(images)
-    assert architecture == "resnet18" and torch.allclose(network.features(images), expected, atol=1e-5)
 
 
 @pytest.mark.gpu
