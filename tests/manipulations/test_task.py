@@ -120,7 +120,7 @@ def test_the_portable_table_lookup_matches(tmp_path):
 import os
 os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR={str(tmp_path)!r})
 import numpy as np
-from cgfast.manipulations.numba_lookup import look_up
+from cgfast.manipulations.numba_backend.lookup import look_up
 random = np.random.default_rng(0)
 source, tables = random.integers(0, 256, 999, np.uint8), random.integers(0, 256, (3, 256), np.uint8)
 look_up(source, target := np.zeros_like(source), tables)

@@ -8,10 +8,10 @@ from numpy import int32 as i32
 from numpy import uint32 as u32
 
 from cgfast.kernels import cached, copy
-from cgfast.manipulations.numba_common import RUN, Scalar, clamp, kernel, tile, to_level
-from cgfast.manipulations.numba_gaussian import gaussian
-from cgfast.manipulations.numba_lookup import look_up
-from cgfast.manipulations.numba_noise import add_noise
+from cgfast.manipulations.numba_backend.common import RUN, Scalar, clamp, kernel, tile, to_level
+from cgfast.manipulations.numba_backend.gaussian import gaussian
+from cgfast.manipulations.numba_backend.lookup import look_up
+from cgfast.manipulations.numba_backend.noise import add_noise
 from cgfast.manipulations.program import GREY, Primitive
 from cgfast.normalization import SCALE, SHIFT
 

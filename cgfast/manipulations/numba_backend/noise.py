@@ -7,7 +7,7 @@ from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint32 as u32
 
-from cgfast.manipulations.numba_common import RUN, Scalar, kernel, tile, to_level
+from cgfast.manipulations.numba_backend.common import RUN, Scalar, kernel, tile, to_level
 
 
 @kernel

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy import float32 as f32
 
-from cgfast.manipulations.numba_common import Scalar, kernel, to_level
+from cgfast.manipulations.numba_backend.common import Scalar, kernel, to_level
 
 
 @kernel

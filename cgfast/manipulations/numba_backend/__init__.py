@@ -7,7 +7,7 @@ import torch
 
 from cgfast.errors import CgfastError
 from cgfast.machine import Recycler, spread
-from cgfast.manipulations.numba_kernels import manipulate
+from cgfast.manipulations.numba_backend.kernels import manipulate
 from cgfast.manipulations.program import Program
 
 CHUNK_BYTES = 1 << 20  # less is not worth a call; with more, threads end further apart
