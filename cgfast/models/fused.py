@@ -1,14 +1,12 @@
 """A ResNet's features on x86, straight from its weights: each convolution with its BatchNorm, addition and ReLU as
 one oneDNN call. These are the calls that torch.compile would make, without its minute of compiling."""
 
-import platform
-
 import torch
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from cgfast.errors import CgfastError
-from cgfast.models import winograd
+from cgfast.models import onednn, winograd
 from cgfast.models.network import RESNETS, Weights
 from cgfast.models.precision import choose_dtype
 
@@ -17,8 +15,9 @@ MIN_WINOGRAD_SIDE = 8  # smaller maps have too few tiles to pay for weights four
 
 
 def can_fuse(architecture: str, device: torch.device, dtype: torch.dtype) -> bool:
-    on_x86 = device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-    return on_x86 and architecture in RESNETS and dtype in (torch.float32, choose_dtype("auto", device))
+    if device.type != "cpu" or architecture not in RESNETS:
+        return False
+    return dtype in (torch.float32, choose_dtype("auto", device)) and onednn.works(dtype)
 
 
 class _Convolution:
@@ -29,7 +28,7 @@ class _Convolution:
         fused = fuse_conv_bn_weights(weights[f"{conv}.weight"].float(), None, mean, variance, 1e-5, scale, shift)
         self._weight, self.bias = (each.detach().to(dtype) for each in fused)
         self._stride = stride
-        self._packed: dict[bool, torch.Tensor] = {}
+        self._packed: dict[str, onednn.Packed] = {}
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_packed": {}}  # oneDNN's layouts cannot be pickled
@@ -41,22 +40,15 @@ class _Convolution:
         plain_3x3 = (kernel, self._stride, inputs, maps.dtype) == (3, 1, channels, torch.float32)
         if plain_3x3 and relu and height >= MIN_WINOGRAD_SIDE:
             tiles = torch.from_numpy(winograd.to_tiles(_array(maps))).permute(0, 3, 1, 2)
-            mixed = self._convolve(tiles, True, "none", None)
+            if "tiled" not in self._packed:
+                self._packed["tiled"] = onednn.Packed(winograd.transform_weight(self._weight), None, 1, tiles)
+            mixed = self._packed["tiled"](tiles, relu=False)
             out = torch.empty(batch, height, width, outputs).permute(0, 3, 1, 2) if onto is None else onto
             winograd.from_tiles(_array(mixed), self.bias.numpy(), _array(out), onto is not None)
             return out
-        return self._convolve(maps, False, "relu" if relu else "none", onto)
-
-    def _convolve(self, maps: torch.Tensor, tiled: bool, activation: str, onto: torch.Tensor | None) -> torch.Tensor:
-        ops, padding = torch.ops.mkldnn, 0 if tiled else self._weight.shape[2] // 2
-        layout = [padding] * 2, [self._stride] * 2, [1, 1], maps.shape[1] // self._weight.shape[1]
-        if tiled not in self._packed:
-            weight = winograd.transform_weight(self._weight) if tiled else self._weight
-            self._packed[tiled] = ops._reorder_convolution_weight(weight, *layout, maps.shape)
-        operands = maps, self._packed[tiled], None if tiled else self.bias, *layout
-        if onto is None:
-            return ops._convolution_pointwise(*operands, activation, [], None)
-        return ops._convolution_pointwise_.binary(onto, *operands, "add", None, activation, [], None)
+        if "direct" not in self._packed:
+            self._packed["direct"] = onednn.Packed(self._weight, self.bias, self._stride, maps)
+        return self._packed["direct"](maps, relu, onto)
 
 
 def _array(maps: torch.Tensor) -> object:

@@ -1,5 +1,7 @@
 """Which floating-point type a device computes fastest in."""
 
+from contextlib import suppress
+
 import torch
 
 from cgfast.errors import CgfastError, check_choice
@@ -17,7 +19,16 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major >= 7 else torch.float32
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if device.type == "cpu" and _cpu_has_bfloat16() else torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Older torches tell only by a private function. Where neither way answers, float32 is slower but right."""
+    with suppress(AttributeError, TypeError, KeyError):
+        return torch.cpu.get_capabilities()["avx512_bf16"] is True
+    with suppress(AttributeError, TypeError):
+        return torch.cpu._is_avx512_bf16_supported() is True
+    return False
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
