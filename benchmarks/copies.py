@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.common import main
 from cgfast import open_dataset
 from cgfast.bench.timing import Settings
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.copies import HASH_BYTES, copy_numbers, perceptual_hash
 from cgfast.data.store import catalog
 from cgfast.machine import keep_freed_memory
@@ -74,7 +74,7 @@ def conversion_cost(source: Path, out: Path, rounds: int) -> dict[str, float]:
     for _, tiles, hashed in product(range(7 * rounds), (True, False), (True, False)):
         with nullcontext() if hashed else patch.object(catalog, "perceptual_hash", lambda _: np.ones(HASH_BYTES)):
             start = time.perf_counter()
-            convert(source, out, Options(tiles=tiles, overwrite=True))
+            convert(source, out, tiles=tiles, overwrite=True)
             seconds.setdefault((tiles, hashed), []).append(time.perf_counter() - start)
     names = {"default": True, "--no-tiles": False}
     ratios = {name: np.divide(seconds[tiles, True], seconds[tiles, False]) for name, tiles in names.items()}

@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cgfast.data.convert import convert
     from cgfast.data.dataset import Dataset
+    from cgfast.data.inspection import inspect
     from cgfast.data.opening import open_dataset
     from cgfast.errors import CgfastError
     from cgfast.evaluation.detector import Detector
@@ -20,6 +22,8 @@ __all__ = [
     "Loader",
     "Plan",
     "PretextTask",
+    "convert",
+    "inspect",
     "manipulation",
     "open_dataset",
 ]
@@ -33,6 +37,8 @@ _HOMES = {
     "Loader": "loading.loader",
     "Plan": "manipulations.task",
     "PretextTask": "manipulations.task",
+    "convert": "data.convert",
+    "inspect": "data.inspection",
     "manipulation": "manipulations.definitions",
     "open_dataset": "data.opening",
 }

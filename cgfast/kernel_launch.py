@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cgfast.terminal import note
+from cgfast.log import log
 
 
 @cache
@@ -15,7 +15,8 @@ def triton_works() -> bool:
     try:
         import_module("triton").runtime.driver.active.get_current_target()  # builds Triton's launcher
     except Exception as error:  # not installed, no C compiler, no Python headers: each fails in its own way
-        note(f"Triton does not work here ({str(error).strip()[:200]}); going on with Kornia and torch, more slowly")
+        reason = str(error).strip()[:200]
+        log.warning(f"Triton does not work here ({reason}); going on with Kornia and torch, more slowly")
         return False
     return True
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cgfast.bench.images import scratch_images
 from cgfast.bench.timing import Settings, Turn, race, report
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 
 MOST_IMAGES = 2000
 IMAGES_PER_SECOND = (
@@ -25,12 +25,10 @@ def run(settings: Settings) -> dict[str, Any]:
         files, out = sorted((folder / "images").iterdir()), folder / "out.beton"
         source_bytes = sum(file.stat().st_size for file in files)
         writers: dict[str, Callable[[Path], Any]] = {
-            "cgfast --no-tiles": lambda out: convert(
-                folder / "images", out, Options(tiles=False, workers=settings.threads)
-            )
+            "cgfast --no-tiles": lambda out: convert(folder / "images", out, tiles=False, workers=settings.threads)
         }
         if shutil.which("jpegtran"):
-            writers["cgfast"] = lambda out: convert(folder / "images", out, Options(workers=settings.threads))
+            writers["cgfast"] = lambda out: convert(folder / "images", out, workers=settings.threads)
         if settings.has("ffcv"):
             from cgfast.bench.peers.loaders import write_with_ffcv
 

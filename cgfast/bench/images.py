@@ -41,7 +41,7 @@ def scratch_images(data: Path | None, most: int, least_side: int = 1) -> Iterato
             order = permutation(len(dataset), seed=0)
             chosen = order[np.minimum(dataset.widths, dataset.heights)[order] >= least_side][:most]
             if not len(chosen):
-                raise CgfastError(f"{data} has no image as large as the crop of {least_side} px; lower --size")
+                raise CgfastError(f"{data} has no image as large as the crop of {least_side} px; lower `size`")
             for number, index in enumerate(chosen):
                 if dataset.samples["mode"][index] == JPEG:
                     (folder / f"{number:06}.jpg").write_bytes(dataset.stored(index).tobytes())

@@ -14,13 +14,13 @@ import torch
 from cgfast.bench.images import scratch_images
 from cgfast.bench.peers import loaders as peers
 from cgfast.bench.timing import Settings, Turn, race, report
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.opening import open_dataset
 from cgfast.errors import CgfastError
 from cgfast.loading.ffcv import check_buffers
 from cgfast.loading.loader import Loader
 from cgfast.loading.transfer import resolve_device
-from cgfast.terminal import note
+from cgfast.log import log
 
 MOST_IMAGES = 1000
 IDLE_CORES = 0.1
@@ -82,13 +82,13 @@ def cases(
     device, batch_size = resolve_device(settings.device), settings.batch_size or 256
     tiled, raw = settings.converted or folder / "tiled.beton", folder / "raw.beton"
     if not settings.converted:
-        convert(folder / "images", tiled, Options(overwrite=True))
+        convert(folder / "images", tiled, overwrite=True)
     with_ffcv = settings.has("ffcv")
     try:
         if with_ffcv:
             check_buffers(open_dataset(tiled), batch_size)
     except CgfastError as error:
-        note(str(error))
+        log.warning(str(error))
         with_ffcv = False
     timed = partial(steady, batch_size=batch_size, settings=settings)
     ours = partial(our_stream, settings=settings, batch_size=batch_size)
@@ -97,7 +97,7 @@ def cases(
         crop, mode = ("resized", "raw") if kind == "raw" else (kind, "jpg")
         same = batch_size, settings.size, crop, settings.cores, device
         if kind == "raw":
-            convert(folder / "images", raw, Options(store="raw", overwrite=True))
+            convert(folder / "images", raw, store="raw", overwrite=True)
             contenders = {
                 "cgfast, raw store": timed(ours(raw, cache=False)),
                 "cgfast, warm cache": timed(ours(tiled, cache="auto")),

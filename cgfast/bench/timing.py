@@ -4,48 +4,19 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cgfast.errors import check_range
+from cgfast.bench.settings import Settings
+from cgfast.log import log
 from cgfast.machine import cores
-from cgfast.terminal import note, table
+from cgfast.text import table
 
 Turn = Callable[[], float]
 """Does some work and returns its images a second."""
 
 PACKAGES = ("torch", "torchvision", "triton", "numba", "pillow", "kornia", "albumentations", "ffcv", "nvidia-dali")
-
-
-@dataclass(frozen=True)
-class Settings:
-    data: Path | None = None
-    device: str = "auto"
-    size: int = 224
-    batch_size: int | None = None
-    threads: int | None = None
-    model: str = "resnet50"
-    rounds: int = 3
-    seconds: float = 0.5
-    peers: bool = True
-    compile: str = "auto"
-    converted: Path | None = None
-    """`data`, converted on a machine that has jpegtran."""
-
-    def __post_init__(self) -> None:
-        for name in ("size", "batch_size", "threads", "rounds"):
-            check_range(f"--{name.replace('_', '-')}", 1 if getattr(self, name) is None else getattr(self, name), 1)
-
-    @property
-    def cores(self) -> int:
-        return self.threads or cores()
-
-    def has(self, module: str) -> bool:
-        """Whether to race a peer."""
-        return self.peers and all(map(find_spec, (module.partition(".")[0], module)))
 
 
 def repeatedly(work: Callable[[], int], seconds: float, wait: Callable[[], Any] = lambda: None) -> Turn:
@@ -65,7 +36,7 @@ def repeatedly(work: Callable[[], int], seconds: float, wait: Callable[[], Any] 
 
 def race(title: str, contenders: Mapping[str, Turn], rounds: int) -> dict[str, Any]:
     """Those whose names start with "cgfast" are ours; `speedup` sets the first of them against the best other."""
-    note(f"timing {title}")
+    log.info(f"timing {title}")
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, turn in contenders.items():

@@ -15,7 +15,11 @@ from cgfast.keywords import keyword_types
 from cgfast.text import printable
 
 COMMANDS: dict[str, str] = {
-    # "convert": "cgfast.cli.data:Convert",
+    "convert": "cgfast.cli.data:Convert",
+    "inspect": "cgfast.cli.data:Inspect",
+    "preview": "cgfast.cli.tools:Preview",
+    "demo": "cgfast.cli.tools:Demo",
+    "bench": "cgfast.cli.tools:Bench",
 }
 DESCRIPTION = "Train detectors that tell computer graphics from photographs, fast."
 

@@ -1,37 +1,18 @@
-"""`cgfast inspect`: what a dataset holds, what it repeats, and whether it is intact."""
+"""What a dataset repeats, what it shares with another, and whether it is intact."""
 
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from cgfast.data import shortcuts
 from cgfast.data.copies import copy_numbers
-from cgfast.data.dataset import JPEG, RAW, Dataset
-from cgfast.data.decode import FORMATS
+from cgfast.data.dataset import Dataset
 from cgfast.data.store.catalog import checksum, damaged
 from cgfast.data.store.mapped import MappedFile
 from cgfast.text import some
 
-
-def _spread(values: np.ndarray) -> dict[str, int] | None:
-    if not len(values):
-        return None
-    return {"min": int(values.min()), "median": int(np.median(values)), "max": int(values.max())}
-
-
-def _profile(data: Dataset, members: np.ndarray) -> dict[str, Any]:
-    records = data.records[members]
-    formats = np.bincount(records["format"], minlength=len(FORMATS))
-    return {
-        "samples": len(members),
-        "width": _spread(data.widths[members]),
-        "height": _spread(data.heights[members]),
-        "formats": {name: int(count) for name, count in zip(FORMATS, formats, strict=False) if count},
-        "jpeg_quality": _spread(records["quality"][records["quality"] > 0]),
-    }
+Overlap = TypedDict("Overlap", {"with": str, "images": list[str], "near_copies": list[list[str]], "groups": list[str]})
 
 
 def _sets(numbers: np.ndarray) -> list[list[int]]:
@@ -64,7 +45,7 @@ def found_in(records: np.ndarray, digests: np.ndarray) -> np.ndarray:
     return np.isin(records["source_digest"], digests) | np.isin(records["digest"], digests)
 
 
-def overlap(data: Dataset, other: Dataset) -> dict[str, Any]:
+def overlap(data: Dataset, other: Dataset) -> Overlap:
     """The images and groups of `data` that `other` has too, and the pairs of near copies between them."""
     is_same = found_in(data.records, all_digests(other.records))
     numbers = copy_numbers(
@@ -80,30 +61,15 @@ def overlap(data: Dataset, other: Dataset) -> dict[str, Any]:
     }
 
 
-def summarize(data: Dataset) -> dict[str, Any]:
-    by_class = np.split(np.argsort(data.labels), np.cumsum(np.bincount(data.labels.clip(min=0)))[:-1])
-    score = shortcuts.metadata_score(data)
-    return {
-        "name": data.name,
-        **_profile(data, np.arange(len(data))),
-        "classes": data.classes,
-        "by_class": {
-            name: _profile(data, part) for name, part in zip(data.classes, by_class, strict=False) if len(part)
-        },
-        "groups": len(set(data.groups) - {""}) + data.groups.count("") if data.groups else None,
-        "columns": list(data.catalog.columns),
-        "stored": {name: int((data.samples["mode"] == mode).sum()) for name, mode in (("jpeg", JPEG), ("raw", RAW))},
-        "processing": asdict(data.catalog.processing),
-        "conversion": data.catalog.conversion,
-        "duplicates": duplicates(data),
-        "near_copies": near_copies(data),
-        "metadata_only": score,
-        "warning": shortcuts.warning(score) if score else None,
-    }
+def _has_stored_samples(data: Dataset) -> bool:
+    return any(isinstance(store, MappedFile) for store in data.stores)
 
 
 def verify(data: Dataset) -> str:
     """Check every byte against its checksum, or raise. Returns what was checked."""
+    if not data.catalog.spans and data.catalog.records is not None and _has_stored_samples(data):  # several, joined
+        data.integrity.confirm_all(np.arange(len(data)))
+        return "every stored image matches its checksum"
     if not data.catalog.spans:
         return f"{len(data.records):,} images decode (only converted datasets have checksums)"
     root = Path(data.name)

@@ -9,7 +9,7 @@ SKIPPED_FILES, SKIPPED_SHARE = 5, 0.1  # more than the two together is a fault o
 
 
 def incomplete(why: str) -> CgfastError:
-    return CgfastError(f"{why}, so nothing was written. Mend the source, or add --allow-skipped to do without")
+    return CgfastError(f"{why}, so nothing was written. Mend the source, or add `allow_skipped=True` to do without")
 
 
 def check_complete(part: Ingested, split: str) -> None:

@@ -1,20 +1,25 @@
-"""`cgfast convert`: sources of images to one dataset, or to one for each split."""
+"""`cgfast.convert`: sources of images to one dataset, or to one for each split."""
 
 import os
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from cgfast.data.arguments import Data, PathLike, paths_or_datasets, refusing_wrong_calls
 from cgfast.data.completeness import check_complete, incomplete
+from cgfast.data.dataset import Dataset
 from cgfast.data.dividing import assign_splits, count_shared, fraction_of, leaks_between
 from cgfast.data.ingest import Ingested, Ingester
 from cgfast.data.jpeg import tiles
 from cgfast.data.merge import gather
 from cgfast.data.processing import Processing
+from cgfast.data.ranks import once_for_all_ranks
+from cgfast.data.settings import ConvertSettings
 from cgfast.data.sources.entries import Entry, has_source_name
 from cgfast.data.sources.source import Source, SourceOptions
 from cgfast.data.splits import SPLITS, check_fraction
@@ -22,110 +27,134 @@ from cgfast.data.store.beton import BetonWriter
 from cgfast.data.store.destination import SKIPPED_HEADER, Destination, skipped_list
 from cgfast.data.store.shards import ShardWriter
 from cgfast.data.store.spool import Spool
-from cgfast.errors import CgfastError, check_choice, check_range
+from cgfast.errors import CgfastError
 from cgfast.files import write_text
-from cgfast.terminal import note
+from cgfast.keywords import checked, from_keywords
+from cgfast.log import log
 from cgfast.text import csv_text, some
 
 Writer = BetonWriter | ShardWriter
 
 
 @dataclass(frozen=True)
-class Options:
-    source: SourceOptions = field(default_factory=SourceOptions)
-    format: str = "beton"
-    store: str = "original"
-    processing: Processing = field(default_factory=Processing)
-    tiles: bool = True
-    fraction: float = 1.0
-    split: Sequence[float] = ()
-    """Shares of (train, test) or of (train, val, test)."""
-    only: str | None = None
-    ignore_groups: bool = False
-    exact_copies: bool = False
-    """Whether only images with the same pixels count as copies."""
-    seed: int = 0
-    strict: bool = False
-    allow_skipped: bool = False
-    overwrite: bool = False
-    workers: int | None = None
-
-    def __post_init__(self) -> None:
-        check_choice("format", self.format, ("beton", "dali"))
-        check_choice("store", self.store, ("original", "raw"))
-        check_range("--workers", 1 if self.workers is None else self.workers, 1, 1024)
-        check_fraction(self.fraction)
-        if self.split and (len(self.split) not in (2, 3) or not all(0 < share < np.inf for share in self.split)):
-            raise CgfastError("--split takes two or three positive shares, such as 80,20 or 80,10,10")
-
-    @property
-    def split_names(self) -> tuple[str, ...]:
-        return SPLITS if len(self.split) == 3 else ("train", "test")
+class Skipped:
+    path: str
+    """As the source names it."""
+    reason: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Written:
     path: Path
     images: int
     classes: list[str]
-    skipped: list[tuple[str, str]]
-    """(path, reason)"""
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    datasets: list[Written]
+    """One, or one for each split in the order train, val, test."""
 
     @property
-    def skipped_list(self) -> Path:
-        return skipped_list(self.path)
+    def outputs(self) -> list[Path]:
+        return [written.path for written in self.datasets]
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return [file for written in self.datasets for file in written.skipped]
 
 
-def convert(sources: Path | Sequence[Path], out: Path, options: Options | None = None) -> list[Written]:
-    options = options or Options()
-    _check_name(out)
-    paths = [sources] if isinstance(sources, Path) else sources
-    gathered = gather(paths, options.source, options.processing, options.only, is_divided_anew=bool(options.split))
-    source, processing = gathered.source, gathered.processing
-    options = replace(options, exact_copies=options.exact_copies or gathered.exact_copies)
-    names = _splits_to_write(source, options)
-    destination = Destination(out, names, options.format == "dali", options.overwrite)
-    for message in source.notes:
-        note(message)
-    if source.losses and not options.allow_skipped:
+@refusing_wrong_calls
+def convert(src: Data, out: PathLike, **keywords: Any) -> Conversion:
+    """Store images, pixel for pixel, in a form that loads fast.
+
+    `src` is a folder, manifest, list, archive or dataset, by path or open; or a list of those. The keywords are the
+    fields of `ConvertSettings`. Under torchrun one process of the machine converts, and all get its result.
+    """
+    sources, path, settings = paths_or_datasets("src", src), checked("out", out, Path), _settings(keywords)
+    _check_name(path)
+    request = f"convert {sources} {path} {settings}"
+    return once_for_all_ranks(request, lambda: _convert(sources, path, settings), Conversion)
+
+
+def _settings(keywords: dict[str, Any]) -> ConvertSettings:
+    if "tiles" in keywords:
+        if "no_tiles" in keywords:
+            raise CgfastError("give `tiles` or `no_tiles`, not both")
+        keywords["no_tiles"] = not checked("tiles", keywords.pop("tiles"), bool)
+    if isinstance(keywords.get("list"), str | os.PathLike):
+        keywords["list"] = [keywords["list"]]
+    settings = from_keywords(ConvertSettings, keywords)
+    check_fraction(settings.fraction)
+    if len(settings.split) not in (0, 2, 3) or not all(0 < share < np.inf for share in settings.split):
+        raise CgfastError("`split` takes two or three positive shares, such as 80,20 or 80,10,10")
+    return settings
+
+
+def _label_and_file(given: Path) -> tuple[str, Path]:
+    """From LABEL=FILE, or just FILE."""
+    label, _, file = str(given).partition("=")
+    return ("", given) if not file or given.exists() else (label, Path(file))
+
+
+def _convert(sources: Sequence[Path | Dataset], out: Path, settings: ConvertSettings) -> Conversion:
+    reading = SourceOptions(**asdict(settings.labels), lists=[_label_and_file(given) for given in settings.list])
+    asked = Processing(settings.short_side, settings.jpeg_quality)
+    source, processing, exact_copies = gather(
+        sources, reading, asked, settings.only, is_divided_anew=bool(settings.split)
+    )
+    settings = replace(settings, exact_copies=settings.exact_copies or exact_copies)
+    names = _splits_to_write(source, settings)
+    destination = Destination(out, names, settings.format == "dali", settings.overwrite)
+    source.log_findings()
+    if source.losses and not settings.allow_skipped:
         raise incomplete(some(source.losses, 3))
-    ingester = Ingester(processing, options.store == "raw", _jpegtran(source, options), options.strict, options.workers)
+    ingester = Ingester(
+        processing, settings.store == "raw", _jpegtran(source, settings), settings.strict, settings.workers
+    )
 
     writers: dict[str, Writer] = {}
     with destination.writing(), ExitStack() as open_writers:
 
         def open_writer(name: str, most_samples: int) -> Writer:
             path = destination.staged(name)
-            is_dali = options.format == "dali"
-            writer = ShardWriter(path, most_samples, options.seed) if is_dali else BetonWriter(path, most_samples)
+            is_dali = settings.format == "dali"
+            writer = ShardWriter(path, most_samples, settings.seed) if is_dali else BetonWriter(path, most_samples)
             writers[name] = open_writers.enter_context(closing(writer))
             return writer
 
-        if options.split:
+        if settings.split:
             with closing(Spool(destination.staged(names[0]).parent)) as spool:
-                parts = _divide(source, names, options, ingester, spool, open_writer)
+                parts = _divide(source, names, settings, ingester, spool, open_writer)
         else:
-            parts = _follow_source(source, names, options, ingester, open_writer)
+            parts = _follow_source(source, names, settings, ingester, open_writer)
 
         _settle_other_splits(destination, parts)
         classes = _classes_left(source, parts)
-        settings = {
-            key: getattr(options, key) for key in ("store", "fraction", "ignore_groups", "exact_copies", "seed")
+        recorded = {
+            key: getattr(settings, key) for key in ("store", "fraction", "ignore_groups", "exact_copies", "seed")
         }
         written = []
         for name, part in parts.items():
             catalog = part.label(classes, processing)
-            catalog.conversion |= settings | {"split": name, "alone": len(parts) == 1}
+            catalog.conversion |= recorded | {"split": name, "alone": len(parts) == 1}
             writers[name].finish(part.samples, catalog)
-            skipped = [(entry.path, reason) for entry, reason in part.skipped]
+            skipped = [Skipped(entry.path, reason) for entry, reason in part.skipped]
             written.append(Written(destination.paths[name], len(part.entries), catalog.classes, skipped))
 
     for each in written:
-        if each.skipped:
-            write_text(each.skipped_list, csv_text([SKIPPED_HEADER, *each.skipped]))
-        else:
-            each.skipped_list.unlink(missing_ok=True)
-    return written
+        _list_skipped(each)
+    return Conversion(written)
+
+
+def _list_skipped(written: Written) -> None:
+    path = skipped_list(written.path)
+    if written.skipped:
+        write_text(path, csv_text([SKIPPED_HEADER, *((file.path, file.reason) for file in written.skipped)]))
+        log.warning(f"skipped {len(written.skipped):,} files; {path} has the reasons")
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _check_name(out: Path) -> None:
@@ -137,32 +166,37 @@ def _check_name(out: Path) -> None:
         raise CgfastError(f"{out} is named like a source, not a dataset; the order is: cgfast convert SRC OUT")
 
 
-def _jpegtran(source: Source, options: Options) -> str | None:
-    is_copy = not options.processing and all(isinstance(entry.origin, tuple) for entry in source.entries)
-    if not options.tiles or options.store == "raw" or is_copy:
+def _jpegtran(source: Source, settings: ConvertSettings) -> str | None:
+    is_changed = settings.short_side or settings.jpeg_quality
+    is_copy = not is_changed and all(isinstance(entry.origin, tuple) for entry in source.entries)
+    if settings.no_tiles or settings.store == "raw" or is_copy:
         return None
     if not (program := shutil.which("jpegtran")):
-        note(tiles.MISSING)
+        log.warning(tiles.MISSING)
     return program
 
 
-def _splits_to_write(source: Source, options: Options) -> list[str]:
+def _split_names(settings: ConvertSettings) -> tuple[str, ...]:
+    return SPLITS if len(settings.split) == 3 else ("train", "test")
+
+
+def _splits_to_write(source: Source, settings: ConvertSettings) -> list[str]:
     names = list(source.splits())
-    if options.split:
+    if settings.split:
         if len(names) > 1:
-            raise CgfastError("the source already has splits; leave out --split")
-        names = list(options.split_names)
-    if options.only:
-        if options.only not in names:
-            raise CgfastError(f"the source has no {options.only} split")
-        names = [options.only]
+            raise CgfastError("the source already has splits; leave out `split`")
+        names = list(_split_names(settings))
+    if settings.only:
+        if settings.only not in names:
+            raise CgfastError(f"the source has no {settings.only} split")
+        names = [settings.only]
     return names
 
 
 def _follow_source(
     source: Source,
     names: Sequence[str],
-    options: Options,
+    settings: ConvertSettings,
     ingester: Ingester,
     open_writer: Callable[[str, int], Writer],
 ) -> dict[str, Ingested]:
@@ -171,43 +205,43 @@ def _follow_source(
     parts: dict[str, Ingested] = {}
     for name in names:
         entries = own_splits[name]
-        if options.fraction < 1 and name in ("", "train"):
-            entries = [entries[row] for row in _kept_by_fraction(entries, options).tolist()]
-        elif options.fraction < 1 and "train" not in names:
-            note(f"--fraction thins only a training split, so {name} is whole")
+        if settings.fraction < 1 and name in ("", "train"):
+            entries = [entries[row] for row in _kept_by_fraction(entries, settings).tolist()]
+        elif settings.fraction < 1 and "train" not in names:
+            log.warning(f"`fraction` thins only a training split, so {name} is whole")
         entries = entries + (source.skipped if not parts else [])
         writer = open_writer(name, len(entries))
         parts[name] = ingester.run(entries, f"convert {name}".strip(), writer.add, source.in_order)
-        if not options.allow_skipped:
+        if not settings.allow_skipped:
             check_complete(parts[name], name)
-    for leak in leaks_between(parts, options.exact_copies) if len(parts) > 1 else ():
-        note(leak)
+    for leak in leaks_between(parts, settings.exact_copies) if len(parts) > 1 else ():
+        log.warning(leak)
     return parts
 
 
-def _kept_by_fraction(entries: Sequence[Entry], options: Options) -> np.ndarray:
-    return fraction_of(entries, options.fraction, options.seed, options.ignore_groups)
+def _kept_by_fraction(entries: Sequence[Entry], settings: ConvertSettings) -> np.ndarray:
+    return fraction_of(entries, settings.fraction, settings.seed, settings.ignore_groups)
 
 
 def _divide(
     source: Source,
     names: Sequence[str],
-    options: Options,
+    settings: ConvertSettings,
     ingester: Ingester,
     spool: Spool,
     open_writer: Callable[[str, int], Writer],
 ) -> dict[str, Ingested]:
     """Make splits. Copies show only once they are decoded, so every image waits in the spool until all are."""
     whole = ingester.run(source.entries + source.skipped, "convert", spool.add, source.in_order)
-    if not options.allow_skipped:
+    if not settings.allow_skipped:
         check_complete(whole, "")
-    homes = assign_splits(whole, options.split, options.seed, options.exact_copies)
+    homes = assign_splits(whole, settings.split, settings.seed, settings.exact_copies)
     parts = {}
     places: dict[int, tuple[Writer, np.ndarray, int]] = {}
     for name in names:
-        rows = np.flatnonzero(homes == options.split_names.index(name))
-        if name == "train" and options.fraction < 1:
-            rows = rows[_kept_by_fraction([whole.entries[row] for row in rows.tolist()], options)]
+        rows = np.flatnonzero(homes == _split_names(settings).index(name))
+        if name == "train" and settings.fraction < 1:
+            rows = rows[_kept_by_fraction([whole.entries[row] for row in rows.tolist()], settings)]
         parts[name], writer = whole.take(rows), open_writer(name, len(rows))
         places |= {row: (writer, parts[name].samples, place) for place, row in enumerate(rows.tolist())}
     for row, data in enumerate(spool.drain()):
@@ -222,10 +256,12 @@ def _settle_other_splits(destination: Destination, parts: dict[str, Ingested]) -
     """An OUT-val that this conversion does not write must not stay beside splits that hold its images."""
     for split, other in destination.other_splits().items():
         if not (shared := count_shared(other, list(parts.values()))):
-            note(f"{other.name} is not from this conversion; it shares no image with it, and stays")
+            log.info(f"{other.name} is not from this conversion; it shares no image with it, and stays")
         elif destination.may_delete(split, other):
             destination.delete_too(split)
-            note(f"deleting {other.name}, of an earlier division: {shared:,} of its images are in the new splits")
+            log.warning(
+                f"deleting {other.name}, of an earlier division: {shared:,} of its images are in the new splits"
+            )
         else:
             raise CgfastError(
                 f"{other.name} has {shared:,} images of the new splits, and would leak, so nothing was written; "

@@ -199,7 +199,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         if part.catalog.processing != first.catalog.processing or bool(part.classes) != bool(first.classes):
             raise CgfastError(
                 f"{first.name} and {part.name} cannot be joined: all must be labelled or none, and all converted "
-                "with the same --short-side and --jpeg-quality"
+                "with the same `short_side` and `jpeg_quality`"
             )
     classes = list(dict.fromkeys(name for part in parts for name in part.classes))
     stores: list[MappedFile | Path] = []

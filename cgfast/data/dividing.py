@@ -12,8 +12,8 @@ from cgfast.data.sources.entries import Entry
 from cgfast.data.splits import group_numbers, stable_partition
 from cgfast.data.store.catalog import checksum
 from cgfast.errors import CgfastError
+from cgfast.log import log
 from cgfast.seeds import Stream
-from cgfast.terminal import note
 
 
 def _key(name: str) -> int:
@@ -43,10 +43,10 @@ def assign_splits(whole: Ingested, shares: Sequence[float], seed: int, exact_cop
     if len(np.unique(homes)) < len(shares):
         raise CgfastError(
             f"the source has too few groups of images for {len(shares)} splits; copies of a picture are one "
-            "group, and with --exact-copies only those with the same pixels are"
+            "group, and with `exact_copies=True` only those with the same pixels are"
         )
     if joined := len(copies) - len(np.unique(copies)):
-        note(f"{joined:,} images are copies of others, and stay on their side")
+        log.info(f"{joined:,} images are copies of others, and stay on their side")
     return homes
 
 

@@ -19,7 +19,7 @@ from cgfast.data.sources.entries import Entry, Kind
 from cgfast.data.store.catalog import RECORD, Catalog, describe
 from cgfast.errors import BadImageError, CgfastError, StorageError
 from cgfast.machine import adaptive_map, cores, return_freed_memory
-from cgfast.terminal import Progress
+from cgfast.progress import Progress
 
 _HISTORY = ("bytes_per_pixel", "format", "quality")
 _LIKELY_GROWTH = 8  # from a file to its decoding; if waiting jobs had their files read, those would fill the budget
@@ -97,7 +97,8 @@ class Ingester:
             if not known["appearance"].any():
                 known["appearance"] = perceptual_hash(pixels)
         if not must_change:
-            tiled = mode == JPEG and bool(dataset.catalog.conversion.get("tiled")) and tiles.has_tiles(data)
+            may_have_tiles = dataset.catalog.conversion.get("tiled") != 0  # joined datasets have no count
+            tiled = mode == JPEG and may_have_tiles and tiles.has_tiles(data)
             return Prepared(data, width, height, mode, tiled, known)
         prepared = self._prepare(Decoded(pixels, "unknown", len(data)), data, steps, reserve)
         for key in ("source_digest", "appearance", *(() if steps.jpeg_quality else _HISTORY)):
@@ -156,7 +157,7 @@ class Ingester:
                 result, row = next(results), len(kept)
                 if isinstance(result, str):
                     if self.strict:
-                        raise CgfastError(f"cannot use {entry.path}: {result} (without --strict it would be skipped)")
+                        raise CgfastError(f"cannot use {entry.path}: {result} (without `strict` it would be skipped)")
                     skipped.append((entry, result))
                 else:
                     samples[row] = 0, len(result.data), -1, 0, result.width, result.height, result.mode

@@ -7,6 +7,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cgfast.data.arguments import path_of
 from cgfast.data.dataset import Dataset
 from cgfast.data.opening import open_converted
 from cgfast.data.processing import Processing
@@ -25,17 +26,22 @@ class Gathered(NamedTuple):
     processing: Processing
     """What the images must end with."""
     exact_copies: bool
-    """Whether all the sources are datasets that were converted with --exact-copies."""
+    """Whether all the sources are datasets that were converted with `exact_copies`."""
 
 
 def gather(
-    paths: Sequence[Path], options: SourceOptions, processing: Processing, only: str | None, is_divided_anew: bool
+    sources: Sequence[Path | Dataset],
+    options: SourceOptions,
+    processing: Processing,
+    only: str | None,
+    is_divided_anew: bool,
 ) -> Gathered:
     """Sources with no splits join the split `only`."""
+    paths = [path_of(each) for each in sources]
     real = [os.path.realpath(path) for path in paths]
     if twice := [path for path, own in zip(paths, real, strict=True) if real.count(own) > 1]:
         raise CgfastError(f"{twice[0]} is given twice")
-    opened = [open_converted(path) for path in paths]
+    opened = [each if isinstance(each, Dataset) else open_converted(each) for each in sources]
     datasets = [data for data in opened if data is not None]
     if len(paths) == 1 and not datasets:
         return Gathered(find_images(paths[0], options), processing, False)
@@ -58,19 +64,20 @@ def gather(
             entry.path = name
     source = Source(
         [entry for part in parts for entry in part.entries],
-        any(part.in_order for part in parts),
-        [message for part in parts for message in part.notes],
-        [entry for part in parts for entry in part.skipped],
-        [loss for part in parts for loss in part.losses],
-        datasets[0].classes if datasets else [],
+        in_order=any(part.in_order for part in parts),
+        notes=[message for part in parts for message in part.notes],
+        cautions=[message for part in parts for message in part.cautions],
+        skipped=[entry for part in parts for entry in part.skipped],
+        losses=[loss for part in parts for loss in part.losses],
+        class_order=datasets[0].classes if datasets else [],
     )
     if options.lists:
         source.entries, has_labels = pick_listed(source.entries, options)
         source.skipped, source.losses = [], []
         if options.label_column and not has_labels:
-            raise CgfastError(f"no --list has a column {options.label_column!r}")
+            raise CgfastError(f"no `list` has a column {options.label_column!r}")
     check_source(" + ".join(map(str, paths)), source)
-    source.notes += _cautions(source, parts, datasets if not is_divided_anew else [])
+    source.cautions += _cautions(source, parts, datasets if not is_divided_anew else [])
     exact_copies = all(data is not None and data.catalog.conversion.get("exact_copies") for data in opened)
     return Gathered(source, _common_processing(datasets, processing), exact_copies)
 
@@ -81,26 +88,40 @@ def _cautions(source: Source, parts: Sequence[Source], datasets: Sequence[Datase
         yield f"the splits {' and '.join(splits)} become one dataset, so neither can test a model that is trained on it"
     photos = [name for name in source.classes if names_photos(name)]
     if len(photos) > 1 and not any(set(photos) <= set(part.classes) for part in parts):
-        yield f"{some(photos)} stay different classes; to join them, edit a list from cgfast inspect --list"
+        yield f"{some(photos)} stay different classes; to join them, edit a list from cgfast inspect `list`"
 
 
 def _from_dataset(data: Dataset, options: SourceOptions) -> Source:
+    if data.pending:
+        raise CgfastError(f"{data.name} gets {data.pending} as it is read; give its path, with those settings")
     columns = dict(data.catalog.columns)
     labels = [data.classes[label] for label in data.labels.tolist()] if data.classes else [""] * len(data)
     if options.label_column:
         if options.label_column.lower() not in columns:
             raise CgfastError(f"{data.name} has no column {options.label_column!r}; it has {some(columns) or 'none'}")
         labels = columns[options.label_column.lower()]
-    _ = data.records  # those of a file that FFCV wrote are made now, and not by every thread at once
-    entries = [
-        Entry(path, (data, index), size_bytes, "" if options.unlabelled else labels[index])
-        for index, (path, size_bytes) in enumerate(zip(data.paths, data.samples["size"].tolist(), strict=True))
-    ]
+    entries = _entries_of(data)
+    if not options.unlabelled:
+        for entry, label in zip(entries, labels, strict=True):
+            entry.label = label
     for entry, values in zip(entries, zip(*columns.values(), strict=True), strict=False):
         entry.columns = dict(zip(columns, values, strict=True))
     if options.layout:
         apply_layout(entries, options)
     return Source(entries)
+
+
+def _entries_of(data: Dataset) -> list[Entry]:
+    """Stored samples are copied. The files of a folder that was opened as a dataset are read like any others."""
+    if not all(isinstance(store, Path) for store in data.stores):
+        _ = data.records  # those of a file that FFCV wrote are made now, and not by every thread at once
+    stores = [data.stores[number] for number in data.samples["store"].tolist()]
+    return [
+        Entry(path, store) if isinstance(store, Path) else Entry(path, (data, index), size_bytes)
+        for index, (path, store, size_bytes) in enumerate(
+            zip(data.paths, stores, data.samples["size"].tolist(), strict=True)
+        )
+    ]
 
 
 def _own_name(path: Path) -> str:
@@ -125,7 +146,7 @@ def _align_classes(paths: Sequence[Path], parts: Sequence[Source], lists_give_la
             elif not lists_give_labels:
                 raise CgfastError(
                     f"{path} has no labels, and other sources have; put its images in class folders, "
-                    "or convert with --unlabelled"
+                    "or convert with `unlabelled=True`"
                 )
     for part in parts:
         for entry in part.entries:
@@ -141,7 +162,7 @@ def _align_splits(paths: Sequence[Path], parts: Sequence[Source], only: str | No
         if own == {""}:
             if not only and named != {"train"}:
                 raise CgfastError(
-                    f"{path} has no splits, and other sources have; say which it joins, as in --only train"
+                    f'{path} has no splits, and other sources have; say which it joins, as in `only="train"`'
                 )
             for entry in part.entries:
                 entry.split = only or "train"

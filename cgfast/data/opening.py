@@ -1,11 +1,11 @@
 """Opening whatever a command was given as DATA."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from cgfast.data.arguments import Data, paths_or_datasets, refusing_wrong_calls
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
 from cgfast.data.ingest import Ingester, listing
 from cgfast.data.processing import Processing
@@ -17,15 +17,14 @@ from cgfast.data.store.beton import read_beton
 from cgfast.data.store.destination import finish_replacing
 from cgfast.data.store.shards import read_shards
 from cgfast.errors import CgfastError
+from cgfast.keywords import checked
+from cgfast.log import log
 from cgfast.outputs import CATALOG
-from cgfast.terminal import note
 
 ALL = "all"
 
-PathLike = str | os.PathLike[str]
-Data = Dataset | PathLike | Sequence[Dataset | PathLike]
 
-
+@refusing_wrong_calls
 def open_dataset(data: Data, split: str | None = None, *, check: bool = True) -> Dataset:
     """Open a .beton file, a folder of DALI shards, a folder of images or a manifest; or a list of those as one.
 
@@ -33,17 +32,20 @@ def open_dataset(data: Data, split: str | None = None, *, check: bool = True) ->
     and those that cannot be are left out with a message; `cgfast convert` saves that work. For one pass over
     `image`, `check=False` saves it too: sizes are then unknown, and a bad file raises when it is read.
     """
-    if isinstance(data, Dataset):
-        return data
-    if not isinstance(data, str | os.PathLike):
-        if not len(data):
-            raise CgfastError("no dataset was given")
-        parts = [open_dataset(each, split, check=check) for each in data]
-        return parts[0] if len(parts) == 1 else concatenate(parts)
-    found = open_splits(Path(data), SPLITS if split == ALL else [split] if split else None, check)
+    split, check = checked("split", split, str | None), checked("check", check, bool)
+    sources = paths_or_datasets("data", data)
+    return _joined([each if isinstance(each, Dataset) else _open_split(each, split, check) for each in sources])
+
+
+def _open_split(path: Path, split: str | None, check: bool) -> Dataset:
+    found = open_splits(path, SPLITS if split == ALL else [split] if split else None, check)
     if not found:
-        raise CgfastError(f"{data} has splits, but no {split} split")
-    return open_dataset(list(found.values()))
+        raise CgfastError(f"{path} has splits, but no {split} split")
+    return _joined(list(found.values()))
+
+
+def _joined(parts: Sequence[Dataset]) -> Dataset:
+    return parts[0] if len(parts) == 1 else concatenate(parts)
 
 
 def open_converted(path: Path) -> Dataset | None:
@@ -69,8 +71,9 @@ def open_splits(
     if ARCHIVE_NAME.search(path.name) and path.is_file():
         raise CgfastError(f"{path} is an archive; run cgfast convert on it first")
     source = find_images(path, options)
-    for message in source.notes + source.losses:
-        note(message)
+    source.log_findings()
+    for loss in source.losses:
+        log.warning(loss)
     splits = source.splits()
     if wanted is None and len(splits) > 1:
         raise CgfastError(f"{path} has splits; choose one")
@@ -87,7 +90,7 @@ def _open_loose(name: str, entries: list[Entry], classes: list[str], check: bool
     read = Ingester().run(entries, "checking images") if check else listing(entries)
     if read.skipped:
         first, reason = read.skipped[0]
-        note(f"{name}: left out {len(read.skipped):,} unreadable files, such as {first.path}: {reason}")
+        log.warning(f"{name}: left out {len(read.skipped):,} unreadable files, such as {first.path}: {reason}")
     catalog, samples = read.label(classes, Processing()), read.samples
     samples["store"] = np.arange(len(samples))
     samples["mode"][samples["mode"] != JPEG] = OTHER

@@ -1,7 +1,7 @@
 """The opt-in steps that change pixels. Datasets and models record them, so each is applied once and only once."""
 
 import io
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -19,16 +19,15 @@ class Processing:
 
     def __post_init__(self) -> None:
         if self.short_side is not None:
-            check_range("--short-side", self.short_side, 1, MAX_SIDE)
+            check_range("`short_side`", self.short_side, 1, MAX_SIDE)
         if self.jpeg_quality is not None:
-            check_range("--jpeg-quality", self.jpeg_quality, 1, 100)
+            check_range("`jpeg_quality`", self.jpeg_quality, 1, 100)
 
     def __bool__(self) -> bool:
         return bool(self.short_side or self.jpeg_quality)
 
     def __str__(self) -> str:
-        steps = {"--short-side": self.short_side, "--jpeg-quality": self.jpeg_quality}
-        return " ".join(f"{flag} {value}" for flag, value in steps.items() if value) or "none"
+        return " ".join(f"`{name}={value}`" for name, value in asdict(self).items() if value) or "none"
 
     def remaining(self, done: "Processing", name: str) -> "Processing":
         """The steps still to apply to the images of `name`, which have had `done`."""

@@ -1,4 +1,4 @@
-"""`cgfast inspect --list`: a row for each sample. It can be edited and given back as a manifest or a --list."""
+"""The list that `inspect` writes: a row for each sample. It can be edited and given back as a manifest or a list."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -11,11 +11,11 @@ FOLDS = 5
 MAX_SAMPLES = 3000
 # What weakens each cue.
 REMEDIES = {
-    "image size": "--short-side N",
-    "aspect ratio": "training with --crop native",
-    "file format": "--jpeg-quality Q",
-    "JPEG quality": "--jpeg-quality Q",
-    "bytes a pixel": "--short-side N with --jpeg-quality Q",
+    "image size": "`short_side=N`",
+    "aspect ratio": 'training with `crop="native"`',
+    "file format": "`jpeg_quality=Q`",
+    "JPEG quality": "`jpeg_quality=Q`",
+    "bytes a pixel": "`short_side=N` with `jpeg_quality=Q`",
 }
 
 

@@ -141,7 +141,7 @@ def _fill_empty_parts(own: np.ndarray, homes: np.ndarray, reluctance: np.ndarray
 
 def check_fraction(fraction: float) -> None:
     if not 0 < fraction <= 1:
-        raise CgfastError(f"--fraction must be above 0 and at most 1, not {fraction}")
+        raise CgfastError(f"`fraction` must be above 0 and at most 1, not {fraction}")
 
 
 def take_fraction(labels: np.ndarray, groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from cgfast.data.decode import decode
 from cgfast.data.reading import read_file
 from cgfast.errors import BadImageError, CgfastError, check_choice
-from cgfast.files import atomic
+from cgfast.files import atomic, check_new
 from cgfast.manipulations.task import PretextTask
 from cgfast.seeds import sample_seeds
 
@@ -24,7 +24,8 @@ def co_occurrences(channel: np.ndarray) -> np.ndarray:
     )
 
 
-def write_preview(path: Path, out: Path, task_name: str, seed: int) -> None:
+def write_preview(path: Path, out: Path, task_name: str, seed: int, overwrite: bool = False) -> None:
+    check_new(out, overwrite)
     check_choice("type of picture", out.suffix.lower(), (".png", ".jpg", ".pdf", ".svg"))
     try:
         pixels = decode(read_file(path)).pixels

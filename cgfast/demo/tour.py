@@ -1,20 +1,18 @@
 """`cgfast demo`: the whole job, as the commands that a user would type."""
 
 import os
-import shlex
 import subprocess
 import sys
 from itertools import count
 from pathlib import Path
 
-from cgfast.demo.images import write_images
 from cgfast.machine import cores
-from cgfast.terminal import show
 
 _MODULES = {"cgfast": "cgfast", "torchrun": "torch.distributed.run"}
 
 
-def _steps(quick: bool) -> list[tuple[str, str]]:
+def steps(quick: bool) -> list[tuple[str, str]]:
+    """A title and a command line for each."""
     torchrun = f"torchrun --standalone --nproc-per-node {min(2, cores())} -m cgfast.train"
     pretext, finetune = (f"--size 64 --device cpu --epochs {1 if quick else epochs}" for epochs in (100, 30))
     return [
@@ -35,22 +33,17 @@ def _steps(quick: bool) -> list[tuple[str, str]]:
     ]
 
 
-def run_demo(out: Path, quick: bool) -> int:
+def free_folder(out: Path) -> Path:
+    """`out`, or if that holds anything, the first of out-2, out-3 and so on that does not."""
     names = (out if number == 1 else out.with_name(f"{out.name}-{number}") for number in count(1))
-    folder = next(name for name in names if not name.exists() or (name.is_dir() and not any(name.iterdir())))
-    scenes = 8 if quick else 32
-    show(f"# Cutting up ten photos and rendering {scenes} scenes with Mitsuba")
-    write_images(folder, scenes)
-    show(f"$ cd {shlex.quote(str(folder))}")
+    return next(name for name in names if not name.exists() or (name.is_dir() and not any(name.iterdir())))
+
+
+def run_step(line: str, folder: Path) -> int:
+    """Returns the exit code."""
     # The steps run in another folder, and must find this same cgfast from there.
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": str(cores())}
-    for title, line in _steps(quick):
-        print(f"\n# {title}\n$ {line}", flush=True)
-        program, *arguments = line.split()
-        command = [sys.executable, "-m", _MODULES[program], *arguments]
-        if code := subprocess.run(command, cwd=folder, env=environment, check=False).returncode:
-            return code
-    print("\nThat accuracy is a toy's: ten photos and one renderer say nothing about real detection.")
-    show(f"See {folder / 'report.html'}, {folder / 'preview.png'} and {folder / 'runs/pre/curves.png'}.")
-    return 0
+    program, *arguments = line.split()
+    command = [sys.executable, "-m", _MODULES[program], *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, check=False).returncode

@@ -30,7 +30,7 @@ def check_buffers(data: Dataset, batch_size: int) -> None:
     if needed > memory_bytes():
         raise CgfastError(
             f"FFCV would need {needed / 1e9:,.0f} GB of buffers for {data.name}, whose largest image is "
-            f"{data.paths[(data.widths * data.heights).argmax()]}; use the loader cgfast, or convert with --short-side"
+            f"{data.paths[(data.widths * data.heights).argmax()]}; use the loader cgfast, or convert with `short_side`"
         )
 
 

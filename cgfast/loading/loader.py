@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from cgfast.data.opening import Data, open_dataset
+from cgfast.data.arguments import Data
+from cgfast.data.opening import open_dataset
 from cgfast.errors import CgfastError, check_choice, check_range
 from cgfast.loading import windows
 from cgfast.loading.jobs import Backend, Job
@@ -117,7 +118,7 @@ class Loader:
             return Dali(data, most_crops, self.device, self.threads)
         if name == "ffcv":
             if self._versions:
-                raise CgfastError("FFCV cannot degrade images; use another loader, or --no-degrade")
+                raise CgfastError("FFCV cannot degrade images; use another loader, or `degrade=False`")
             from cgfast.loading.ffcv import Ffcv
 
             return Ffcv(data, self.crop, most_crops, self.device, self.threads)

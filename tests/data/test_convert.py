@@ -8,7 +8,7 @@ from PIL import Image
 
 import cgfast
 from cgfast.data import audit, ingest
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.processing import Processing
 from cgfast.data.store import beton, shards
 from tests.helpers import ROOT, encode, picture, pillow, write, write_classes
@@ -73,7 +73,7 @@ def test_a_full_disk_or_a_failing_worker_harms_nothing(source, tmp_path, cli, mo
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
         with pytest.raises(cgfast.CgfastError, match="cannot write"):
-            convert(source, tmp_path / "out", Options(format=file_format, overwrite=True))
+            convert(source, tmp_path / "out", format=file_format, overwrite=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     monkeypatch.setattr(ingest, "decode", lambda *_, name: 1 / 0)
@@ -93,7 +93,7 @@ def test_pages_grow_with_the_data_and_no_sample_crosses_one(tmp_path, monkeypatc
 
 
 def test_shards_are_plain_shuffled_ustar(source, tmp_path):
-    convert(source, tmp_path / "out", Options(format="dali", tiles=False))
+    convert(source, tmp_path / "out", format="dali", tiles=False)
     with tarfile.open(tmp_path / "out/shard-00000.tar") as tar:
         names = tar.getnames()
         assert names != sorted(names) and not any(member.pax_headers for member in tar)
@@ -104,7 +104,7 @@ def test_shards_are_plain_shuffled_ustar(source, tmp_path):
 
 @pytest.mark.parametrize("file_format", ["beton", "dali"])
 def test_any_flipped_byte_or_cut_is_found(tmp_path, file_format):
-    convert(write_classes(tmp_path / "source", 1), out := tmp_path / "out", Options(format=file_format))
+    convert(write_classes(tmp_path / "source", 1), out := tmp_path / "out", format=file_format)
     random = np.random.default_rng(0)
     for path in sorted(out.iterdir()) if out.is_dir() else [out]:
         sound = path.read_bytes()

@@ -8,7 +8,7 @@ import pytest
 
 import cgfast
 from cgfast.bench.peers.loaders import forking
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.store import beton, shards
 from tests.helpers import distance, encode, finish, picture, pillow, python, write
 
@@ -84,7 +84,7 @@ def test_dali_reads_our_shards(source, tmp_path, monkeypatch):
     from nvidia.dali import Pipeline, fn
 
     monkeypatch.setattr(shards, "SAMPLES_PER_SHARD", 25)
-    convert(source, out := tmp_path / "shards", Options(format="dali"))
+    convert(source, out := tmp_path / "shards", format="dali")
     data, tars = cgfast.open_dataset(out), sorted(map(str, out.glob("*.tar")))
     for tar in tars:
         finish(python(Path(sys.executable).with_name("wds2idx"), tar, tmp_path / "theirs.idx"))

@@ -142,7 +142,7 @@ def test_class_folders_take_groups_from_a_table_and_hear_of_its_other_labels(tmp
     write(tmp_path / "labels.csv", "file,label,group\na.png,fake,g\nb.png,real,g\n")
     source = find_images(tmp_path)
     assert [(entry.label, entry.group) for entry in source.entries] == [("fake", "g"), ("real", "g")]
-    assert "has other labels" in " ".join(source.notes)
+    assert "has other labels" in " ".join(source.cautions)
 
 
 def test_numbers_are_not_taken_for_names(tmp_path, cli):
@@ -160,7 +160,7 @@ def test_a_manifest_is_told_what_its_folders_would_give(tmp_path):
     for path in paths:
         write(tmp_path / path, b"")
     table = write(tmp_path / "x.csv", "\n".join(["path", *paths]))
-    assert find_images(table).notes[-1].endswith("--layout split/label")
+    assert find_images(table).cautions[-1].endswith('`layout="split/label"`')
     assert list(find_images(table, SourceOptions(layout="split/label")).splits()) == ["train", "test"]
 
 
@@ -239,7 +239,7 @@ def test_what_is_not_text_is_refused(folder, cli):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
-def test_names_in_archives(tmp_path, capsys, encoding):
+def test_names_in_archives(tmp_path, caplog, encoding):
     names = ["渲染/一.png", "照片/二.png"]
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
@@ -251,7 +251,8 @@ def test_names_in_archives(tmp_path, capsys, encoding):
     tar = tar_of(tmp_path / "x.tar", dict.fromkeys(names, b""), format=tarfile.GNU_FORMAT, encoding=encoding)
     for source in (write(tmp_path / "x.zip", data), tar):
         assert sorted(labels(source, encoding="gbk")) == sorted(names)
-        assert (sorted(labels(source)) == sorted(names)) != ("--encoding" in capsys.readouterr().err)
+        assert (sorted(labels(source)) == sorted(names)) != ("`encoding=NAME`" in caplog.text)
+        caplog.clear()
 
 
 @pytest.mark.parametrize(

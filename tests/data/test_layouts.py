@@ -11,7 +11,7 @@ import cgfast
 from cgfast.data.sources.find import find_images
 from cgfast.data.sources.guess_layout import guess_layout
 from cgfast.data.sources.source import SourceOptions
-from cgfast.evaluation.calibration import photo_class
+from cgfast.evaluation.calibration import find_photo_class
 from tests.helpers import encode, picture, write, write_classes
 
 
@@ -98,8 +98,14 @@ def test_any_order_of_levels_under_any_wrappers(order, wrappers, tail):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        (["cg/real", "cg/fake", "photo/real", "photo/fake"], r"--layout label \(cg/fake .* or --layout source/label"),
-        (["sd/real", "sd/fake", "misc"], r"misc has no class folders. Choose --layout label .* --layout source/label"),
+        (
+            ["cg/real", "cg/fake", "photo/real", "photo/fake"],
+            r'`layout="label"` \(cg/fake .* or `layout="source/label"`',
+        ),
+        (
+            ["sd/real", "sd/fake", "misc"],
+            'misc has no class folders. Choose `layout="label"` .* `layout="source/label"`',
+        ),
         (["train/cg", "test/cg", "extra/cg"], r"both splits \(test, train\) and other folders \(extra\)"),
         (["seg_train/a", "seg_test/a", "seg_pred"], r"both splits \(seg_test, seg_train\)"),
         (["train/a", "test_public/a", "extra"], r"both splits \(test_public, train\)"),
@@ -152,4 +158,4 @@ def test_numbered_archives_are_not_classes(tmp_path, names, expected):
 
 def test_the_photo_class_is_known_by_the_same_names():
     pairs = (["0_real", "1_fake"], ["ai", "nature"], ["AI", "non-AI"], ["ai_photo", "real_estate"])
-    assert [photo_class(classes, None) for classes in pairs] == [0, 1, 1, None]
+    assert [find_photo_class(classes, None) for classes in pairs] == [0, 1, 1, None]

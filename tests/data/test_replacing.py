@@ -13,7 +13,7 @@ import pytest
 
 import cgfast
 from cgfast.data import ingest
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.in_flight import InFlight
 from cgfast.loading import pixels
 from tests.helpers import encode, finish, picture, python, write, write_classes
@@ -146,7 +146,7 @@ def test_files_that_were_never_to_be_read_are_listed_and_stop_nothing(source, tm
 KILL_AT_STEP = """
 import os, sys
 from pathlib import Path
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 
 source, template, file_format = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
 for last_step in range(99):
@@ -156,7 +156,7 @@ for last_step in range(99):
         steps = iter(range(last_step))
         changes = ("os.rename", "os.remove", "os.rmdir")
         sys.addaudithook(lambda event, _: event in changes and next(steps, None) is None and os._exit(9))
-        convert(source, folder / "x", Options(format=file_format, split=(1, 1), seed=1, overwrite=True, tiles=False))
+        convert(source, folder / "x", format=file_format, split=(1, 1), seed=1, overwrite=True, tiles=False)
         os._exit(0)
     if not os.wait()[1]:
         break
@@ -169,14 +169,14 @@ def test_a_kill_at_any_step_leaves_all_the_old_splits_or_all_the_new(source, tmp
         opened = {name: cgfast.open_dataset(folder / f"x-{name}").paths for name in ("test", "train")}
         return opened | {"val": (folder / "x-val").exists()}
 
-    convert(source, tmp_path / "old/x", Options(format=file_format, split=(2, 1, 1)))
-    convert(source, tmp_path / "new/x", Options(format=file_format, split=(1, 1), seed=1))
+    convert(source, tmp_path / "old/x", format=file_format, split=(2, 1, 1))
+    convert(source, tmp_path / "new/x", format=file_format, split=(1, 1), seed=1)
     finish(python("-c", KILL_AT_STEP, source, tmp_path / "old", file_format))
     old, new = splits(tmp_path / "old"), splits(tmp_path / "new")
     outcomes = [splits(folder) for folder in tmp_path.glob("killed*")]
     assert len(outcomes) > 5 and old in outcomes and new in outcomes and all(each in (old, new) for each in outcomes)
     for folder in tmp_path.glob("killed*"):
-        convert(source, folder / "x", Options(format=file_format, split=(1, 1), overwrite=True, tiles=False))
+        convert(source, folder / "x", format=file_format, split=(1, 1), overwrite=True, tiles=False)
         assert sorted(path.name for path in folder.iterdir()) == ["x-test", "x-train"]
 
 
@@ -230,15 +230,15 @@ for name in sys.argv[1:]:
 
 def test_a_dataset_rewritten_under_its_reader_is_named(source, tmp_path):
     for store in ("raw", "original"):
-        convert(source, tmp_path / store, Options(store=store))
+        convert(source, tmp_path / store, store=store)
     said = finish(python("-c", REWRITE_WHILE_READING, tmp_path / "raw", tmp_path / "original"))
     assert said.count("raw was rewritten") == said.count("original was rewritten") == 2
 
 
 def test_a_loader_notices_a_rewrite_but_not_a_replacement(source, tmp_path):
-    convert(source, out := tmp_path / "x.beton", Options(store="raw"))
+    convert(source, out := tmp_path / "x.beton", store="raw")
     replaced = cgfast.Loader(out, 4, 16, device="cpu")
-    convert(source, out, Options(store="raw", overwrite=True))
+    convert(source, out, store="raw", overwrite=True)
     rewritten = cgfast.Loader(out, 4, 16, device="cpu")
     os.utime(out)
     assert len(list(rewritten)) == 5
@@ -263,10 +263,10 @@ def test_the_bytes_in_flight_are_bounded(tmp_path, monkeypatch, kind):
         time.sleep(0.01)
         return running.pop()
 
-    convert(source, tmp_path / "free.beton", Options(workers=8))
+    convert(source, tmp_path / "free.beton", workers=8)
     monkeypatch.setattr(ingest, "default_budget_bytes", lambda: 1)
     monkeypatch.setattr(ingest, "decode", watched)
-    convert(source, tmp_path / "tight.beton", Options(workers=8))
+    convert(source, tmp_path / "tight.beton", workers=8)
     assert max(counts) == 1 and (tmp_path / "tight.beton").read_bytes() == (tmp_path / "free.beton").read_bytes()
 
 

@@ -9,7 +9,7 @@ import torch
 
 import cgfast
 from cgfast import CgfastError, Loader
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.jpeg import tiles
 from cgfast.loading import dali, ffcv, order
 from cgfast.loading.pixels import worth_keeping
@@ -52,7 +52,7 @@ def test_native_crops_are_pieces_of_the_files(data, toy):
 def test_format_threads_cache_and_batch_size_change_nothing(data, toy, tmp_path, crop, size):
     expected = epoch(data, 10, size, crop, cache=False, threads=1)
     for name, options in {"raw": {"store": "raw"}, "plain": {"tiles": False}, "dali": {"format": "dali"}}.items():
-        convert(toy / "train", tmp_path / name, Options(**options))
+        convert(toy / "train", tmp_path / name, **options)
         assert same(epoch(tmp_path / name, 7, size, crop, cache=False, threads=5), expected)
     assert same(epoch(toy / "train", 32, size, crop, cache=False), expected)
     for cache in ("auto", 50_000):
@@ -123,7 +123,7 @@ def test_several_files_are_one_set_with_classes_matched_by_name(data, toy, tmp_p
 def test_the_block_shuffle_keeps_to_one_window_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(order, "BLOCK_BYTES", 16_000)
     monkeypatch.setattr(order, "WINDOW_BLOCKS", 4)
-    convert(write_classes(tmp_path / "set", 60), tmp_path / "x.beton", Options(tiles=False))
+    convert(write_classes(tmp_path / "set", 60), tmp_path / "x.beton", tiles=False)
     indices = epoch(tmp_path / "x.beton", shuffle="blocks").indices.numpy()
     blocks = order.block_numbers(cgfast.open_dataset(tmp_path / "x.beton"))[indices]
     assert sorted(indices) == list(range(120)) and len(set(blocks)) > 16
@@ -226,7 +226,7 @@ def test_dalis_batches_are_kept_for_the_stream_that_reads_them(data, monkeypatch
 def test_the_cache_leaves_large_tiled_images_to_the_splicer(
     jpegtran, tmp_path, monkeypatch, tiled, size, decodes_whole
 ):
-    convert(write_classes(tmp_path / "set", 2), tmp_path / "x.beton", Options(tiles=tiled))
+    convert(write_classes(tmp_path / "set", 2), tmp_path / "x.beton", tiles=tiled)
     expected, decoded, image = epoch(tmp_path / "x.beton", 4, size, "native", cache=False), [], cgfast.Dataset.image
     monkeypatch.setattr(cgfast.Dataset, "image", lambda data, index: decoded.append(index) or image(data, index))
     assert same(epoch(tmp_path / "x.beton", 4, size, "native"), expected) and bool(decoded) == decodes_whole

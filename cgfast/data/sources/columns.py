@@ -137,7 +137,7 @@ def _unnamed_label_column(table: Table, taken: set[int | None]) -> int | None:
     named = [column for column in worded if all(map(class_in, values[column]))]
     if len(columns) > 1 and not worded:
         raise CgfastError(
-            f"{table.name} has several numbers beside each name; say which is the label, as in --label-column 2 "
+            f'{table.name} has several numbers beside each name; say which is the label, as in `label_column="2"` '
             "for the first"
         )
     return next(iter(named or worded or columns), None)
@@ -176,7 +176,7 @@ def _one_hot(table: Table, taken: set[int | None]) -> tuple[list[str], list[int]
             )
             raise CgfastError(
                 f"{table.name}, line {line}: {fault}, and an image has one label; "
-                "correct it, or choose one column with --label-column"
+                "correct it, or choose one column with `label_column`"
             )
     names = [table.header[column] if table.has_header else str(place) for place, column in enumerate(columns)]
     return [names[row.index(True)] for row in rows], columns

@@ -4,7 +4,7 @@ import codecs
 import logging
 
 from cgfast.errors import CgfastError
-from cgfast.terminal import note
+from cgfast.log import log
 
 DEFAULT_LEGACY = "windows-1252"
 
@@ -15,11 +15,13 @@ def check_encoding(encoding: str | None) -> None:
     try:
         "a".encode(encoding or DEFAULT_LEGACY)
     except LookupError as error:
-        raise CgfastError(f"unknown --encoding {encoding!r}; use a name such as gbk, shift_jis or cp1251") from error
+        raise CgfastError(f"unknown `encoding` {encoding!r}; use a name such as gbk, shift_jis or cp1251") from error
 
 
 def note_assumed(what: object, encoding: str) -> None:
-    note(f"{what} is not UTF-8, and was read as {encoding}; if its names look wrong, convert with --encoding NAME")
+    log.warning(
+        f"{what} is not UTF-8, and was read as {encoding}; if its names look wrong, convert with `encoding=NAME`"
+    )
 
 
 def to_text(data: bytes, name: object, encoding: str | None) -> str:
@@ -35,7 +37,7 @@ def to_text(data: bytes, name: object, encoding: str | None) -> str:
     is_legacy = not used.startswith("utf")
     is_guessed = is_legacy and used != found.find_codec(legacy)  # the library's last resort
     if is_guessed or found.contains_replacement_characters or "\0" in text.rstrip("\0"):
-        raise CgfastError(f"{name} is not text in UTF-8 or {legacy}; save it as UTF-8, or convert with --encoding NAME")
+        raise CgfastError(f"{name} is not text in UTF-8 or {legacy}; save it as UTF-8, or convert with `encoding=NAME`")
     if is_legacy and not encoding:
         note_assumed(name, "Windows-1252")
     return text.rstrip("\0\x1a")

@@ -45,7 +45,7 @@ def _from_table(path: Path, options: SourceOptions) -> Source:
     if options.layout:
         apply_layout(source.entries, options)
     else:
-        source.notes += unused_folders(source.entries, path)
+        source.cautions += unused_folders(source.entries, path)
     if options.lists:
         source.entries, _ = pick_listed(source.entries, options)
     return source
@@ -64,14 +64,14 @@ def check_source(name: object, source: Source) -> None:
         raise CgfastError(
             f"{name} has images in splits, such as {example}, and also images outside its split folders: "
             f"{some(entry.path for entry in splits[''])}. Move those; or, to do without splits, state the roles, "
-            "as in --layout label"
+            'as in `layout="label"`'
         )
     for entries in splits.values():
         loose = [entry.path for entry in entries if not entry.label]
         if 0 < len(loose) < len(entries):
             raise CgfastError(
                 f"{name} has images with a class, and also images with none: {some(loose)}. "
-                "Move or label those, or convert with --unlabelled"
+                "Move or label those, or convert with `unlabelled=True`"
             )
     homes: dict[str, str] = {}
     for entry in source.entries:

@@ -77,6 +77,7 @@ class FoundTables:
             else:
                 self._others.append(file)
         self.notes: list[str] = []
+        self.cautions: list[str] = []
         self.gave_labels = False
 
     def _match(self, file: Entry, index: Index) -> _Match:
@@ -114,13 +115,13 @@ class FoundTables:
                 if _file_name(file) == MANIFEST and isinstance(error, _OtherImagesError):
                     raise CgfastError(f"{error}; correct its paths, or rename it") from error
                 if are_needed and is_promising:
-                    self.notes.append(f"ignored {file.path}: {error}")
+                    self.cautions.append(f"ignored {file.path}: {error}")
             except CgfastError as error:
                 if _file_name(file) == MANIFEST:
                     raise
                 if are_needed and is_promising:
-                    raise CgfastError(f"{error} (with --layout or --unlabelled, this table is not needed)") from error
-                self.notes.append(f"ignored {file.path}: {error}")
+                    raise CgfastError(f"{error} (with `layout` or `unlabelled`, this table is not needed)") from error
+                self.cautions.append(f"ignored {file.path}: {error}")
         return matches
 
     def apply_standard(self, images: Sequence[Entry]) -> None:
@@ -149,8 +150,9 @@ class FoundTables:
         message = f"took {some(taken + listing.other_columns) or 'nothing'} for {len(match.pairs):,} images"
         message += f" from {listing.name}"
         if listing.other_columns and not self._options.unlabelled and not any(e.label for e, _ in match.pairs):
-            message += "; if one of those is the label, convert with --label-column NAME"
-        self.notes.append(message)
+            self.cautions.append(f"{message}; if one of those is the label, convert with `label_column=NAME`")
+        else:
+            self.notes.append(message)
 
     def apply_suggestive(self, images: Sequence[Entry], labels: Labels) -> None:
         """Call it last."""
@@ -174,9 +176,9 @@ class FoundTables:
             unused += [match.listing.name for match in matches if match.listing.other_columns]
             unused += [file.path for file in self._spreadsheets]
         if unused:
-            self.notes.append(
+            self.cautions.append(
                 f"did not take labels from {some(unused)}; to do so, give it as the source, saved as CSV "
-                "and with --label-column NAME if need be"
+                "and with `label_column=NAME` if need be"
             )
 
     def _filling(self, matches: Sequence[_Match], images: Sequence[Entry], labels: Labels) -> list[_Match]:
@@ -192,10 +194,10 @@ class FoundTables:
             elif labels is Labels.GUESSED:
                 raise CgfastError(
                     f"the folders ({some(sorted({entry.label for entry, _ in match.pairs}))}) and {name} give "
-                    "different classes; choose the folders, as in --layout label, or give the table as the source"
+                    'different classes; choose the folders, as in `layout="label"`, or give the table as the source'
                 )
             else:
-                self.notes.append(
+                self.cautions.append(
                     f"{name} has other labels in {match.listing.labels_from}; to use those, give it as the source"
                 )
         return filling
@@ -247,7 +249,8 @@ class FoundTables:
             how_many = "several" if id(unclear) in splits else "none"
             raise CgfastError(
                 f"{some(tables)} name splits, but put {unclear.path} in {how_many}, and mixing them would leak. "
-                "Convert each with --list FILE; or, to do without them, state the folders' roles, as in --layout label"
+                "Convert each with `list=FILE`; or, to do without them, state the folders' roles, "
+                'as in `layout="label"`'
             )
         for entry in images:
             (entry.split,) = splits[id(entry)]

@@ -1,7 +1,7 @@
 """The labels, splits and columns of the images in a folder or archive.
 
 Folders speak first. Then come the files beside each image, tables with standard names and the user's lists, each
-overruling those before. Other tables fill in what is left. A --layout that gives the labels leaves only manifest.csv
+overruling those before. Other tables fill in what is left. A `layout` that gives the labels leaves only manifest.csv
 and the lists a say.
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from cgfast.data.sources.entries import Entry, Kind
 from cgfast.data.sources.found_tables import FoundTables, Labels
 from cgfast.data.sources.guess_layout import guess_layout
-from cgfast.data.sources.layout import Layout, parse_roles, stated_layout, without_tail
+from cgfast.data.sources.layout import Layout, as_keyword, parse_roles, stated_layout, without_tail
 from cgfast.data.sources.losses import find_losses
 from cgfast.data.sources.manifest import pick_listed
 from cgfast.data.sources.sidecars import Sidecars
@@ -61,17 +61,18 @@ def from_tree(path: Path, options: SourceOptions) -> Source:
         source.notes.append(f"read the folders of {path} as {layout}{also}")
     elif layout.has_splits:
         source.notes.append(f"took splits from the folders of {path}")
-    source.notes += sidecars.notes(is_labelled=any(entry.label for entry in source.entries)) + tables.notes
+    source.notes += sidecars.notes() + tables.notes
+    source.cautions += sidecars.cautions(is_labelled=any(entry.label for entry in source.entries)) + tables.cautions
     return source
 
 
 def apply_layout(entries: Sequence[Entry], options: SourceOptions) -> None:
-    """Apply --layout to the paths that a manifest or dataset lists. What it gives no role stays as it is."""
+    """Apply `layout` to the paths that a manifest or dataset lists. What it gives no role stays as it is."""
     _lay_out(Tree(list(entries)), options)
 
 
 def unused_folders(entries: Sequence[Entry], manifest: Path) -> list[str]:
-    """A note, if the paths in a manifest have splits or classes that it has no column for."""
+    """A caution, if the paths in a manifest have splits or classes that it has no column for."""
     layout = guess_layout(Counter(map(folder_of, entries)), {})
     has_splits = len({meaning.split for meaning in layout.meanings.values()}) > 1 and not entries[0].split
     has_classes = layout.is_certain and not layout.label_doubt and not any(entry.label for entry in entries)
@@ -81,7 +82,7 @@ def unused_folders(entries: Sequence[Entry], manifest: Path) -> list[str]:
         return []
     return [
         f"the folders in {manifest} look like {' and '.join(unused.values())}; "
-        f"to use them, convert with --layout {'/'.join(roles)}"
+        f"to use them, convert with {as_keyword(roles)}"
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from cgfast.data.sources.layout import Folder, Layout, Meaning, without_tail
+from cgfast.data.sources.layout import Folder, Layout, Meaning, as_keyword, without_tail
 from cgfast.data.sources.names import Side, class_in, is_container, one_spelling, split_in, split_named
 from cgfast.data.splits import SPLITS
 from cgfast.text import some
@@ -111,7 +111,7 @@ def _splits_among_others(node: _Node, above: Folder, is_top: bool) -> str:
     others = some(name for name in node.children if name not in splits)
     return (
         f"{'/'.join(above) or 'the first level'} has both splits ({some(splits)}) and other folders ({others}). "
-        "Point at one split or move the others away; if none is a split, state the roles, as in --layout label"
+        'Point at one split or move the others away; if none is a split, state the roles, as in `layout="label"`'
     )
 
 
@@ -213,7 +213,7 @@ def _with_class(meaning: Meaning, levels: Levels, wrappers: int, place: int) -> 
 
 
 def _as_option(folder: Folder, meaning: Meaning) -> str:
-    return f"--layout {'/'.join(without_tail(meaning.roles))} ({'/'.join(folder)} is of the class {meaning.label})"
+    return f"{as_keyword(without_tail(meaning.roles))} ({'/'.join(folder)} is of the class {meaning.label})"
 
 
 def _unify_spellings(layout: Layout) -> None:
@@ -237,6 +237,6 @@ def _splits_without_a_common_class(layout: Layout) -> str:
         if min(len(classes[split]), len(classes["train"])) >= least and not classes[split] & classes["train"]:
             return (
                 f"the classes of {split} ({some(sorted(classes[split]))}) are not those of train "
-                f"({some(sorted(classes['train']))}); rename them, or state the roles with --layout"
+                f"({some(sorted(classes['train']))}); rename them, or state the roles with `layout`"
             )
     return ""

@@ -47,7 +47,7 @@ class Layout:
         return any(meaning.split for meaning in self.meanings.values())
 
     def __str__(self) -> str:
-        """The roles of the levels, as --layout would state them."""
+        """The roles of the levels, as `layout` would state them."""
         found = Counter("/".join(without_tail(meaning.roles)) for meaning in self.meanings.values())
         return " and ".join(roles for roles, _ in found.most_common(3) if roles)
 
@@ -56,12 +56,17 @@ def without_tail(roles: list[str]) -> list[str]:
     return roles[: max((level + 1 for level, role in enumerate(roles) if role != "skip"), default=0)]
 
 
+def as_keyword(roles: Sequence[str]) -> str:
+    """For a message."""
+    return f'`layout="{"/".join(roles)}"`'
+
+
 def parse_roles(text: str) -> list[str]:
     words = [word.strip().lower() for word in text.replace("\\", "/").strip("/").split("/")]
     roles = [_ROLE_ALIASES.get(word, word) for word in words]
     if not set(roles) <= set(ROLES) or any(roles.count(role) > 1 for role in ("split", "label", "...")):
         raise CgfastError(
-            f"--layout {text} cannot be read; give each level of folders one of {', '.join(ROLES)}, with at most "
+            f'`layout="{text}"` cannot be read; give each level of folders one of {", ".join(ROLES)}, with at most '
             "one split and one label, as in source/split/label"
         )
     return roles
@@ -71,7 +76,7 @@ def stated_layout(folders: Iterable[Folder], roles: Sequence[str]) -> Layout:
     """`...` stands for any number of levels. Levels below those stated are passed over."""
     meanings = {}
     for folder in folders:
-        where = f"--layout {'/'.join(roles)} does not fit the images in {'/'.join(folder) or 'the top folder'}"
+        where = f"{as_keyword(roles)} does not fit the images in {'/'.join(folder) or 'the top folder'}"
         own = list(roles)
         if "..." in own:
             own[own.index("...") : own.index("...") + 1] = ["skip"] * (len(folder) - len(roles) + 1)

@@ -93,18 +93,19 @@ def read_manifest(path: Path, options: SourceOptions, missing_ok: bool = False) 
             entries.append(_with_copy_group(row.describe(entry)) if is_list(path) else row.describe(entry))
     if missing and not missing_ok:
         hint = (
-            ". If they are elsewhere, give that folder as the source, with --list" if len(missing) == len(files) else ""
+            ". If they are elsewhere, give that folder as the source, with `list`" if len(missing) == len(files) else ""
         )
         raise CgfastError(f"{path} lists files that are not in {folder.resolve()}: {some(missing)}{hint}")
-    return Source(entries, notes=[] if options.unlabelled else _notes(listing))
+    return Source(entries) if options.unlabelled else _with_notes(entries, listing)
 
 
-def _notes(listing: Listing) -> list[str]:
+def _with_notes(entries: list[Entry], listing: Listing) -> Source:
     if listing.labels_from:
-        return [f"took labels from {listing.labels_from} of {listing.name}"]
+        return Source(entries, notes=[f"took labels from {listing.labels_from} of {listing.name}"])
     if others := [column for column in listing.other_columns if column not in ("group", "source")]:
-        return [f"{listing.name} has no label column; if one of {some(others)} is, convert with --label-column NAME"]
-    return []
+        caution = f"{listing.name} has no label column; if one of {some(others)} is, convert with `label_column=NAME`"
+        return Source(entries, cautions=[caution])
+    return Source(entries)
 
 
 def pick_listed(entries: Sequence[Entry], options: SourceOptions) -> tuple[list[Entry], bool]:

@@ -83,13 +83,16 @@ class Sidecars:
                     record |= {key: value for key, value in fields.items() if plain(key) in kept}
         return records
 
-    def notes(self, is_labelled: bool) -> list[str]:
+    def notes(self) -> list[str]:
+        return [f"took labels from {self._labels_from} beside the images"] if self._labels_from else []
+
+    def cautions(self, is_labelled: bool) -> list[str]:
         if self._labels_from:
-            return [f"took labels from {self._labels_from} beside the images"]
+            return []
         if self._json_fields and not is_labelled:
             return [
                 f"the .json files beside the images have {some(self._json_fields, 8)}; if one of those is the label, "
-                "convert with --label-column NAME"
+                "convert with `label_column=NAME`"
             ]
         texts = (
             [] if is_labelled or self._options.unlabelled else [f for f, suffix, _ in self._files if suffix == "txt"]
@@ -97,7 +100,7 @@ class Sidecars:
         if texts and all(len(file.read().split()) == 1 for file in texts[:PROBED]):
             return [
                 "the .txt files beside the images have one word each; "
-                "if it is the label, convert with --label-column txt"
+                'if it is the label, convert with `label_column="txt"`'
             ]
         return []
 

@@ -53,7 +53,7 @@ class Destination:
         return found
 
     def may_delete(self, split: str, other: Dataset) -> bool:
-        """Only if it was written as one of a set of splits, which --overwrite replaces as a whole."""
+        """Only if it was written as one of a set of splits, which `overwrite` replaces as a whole."""
         conversion = other.catalog.conversion
         return self._overwrite and conversion.get("split") == split and not conversion.get("alone")
 
@@ -198,11 +198,11 @@ def _check_replaceable(path: Path, as_folder: bool, overwrite: bool) -> None:
         is_ours = path.is_file() and is_our_beton(path)
     if not (is_empty or is_ours):
         raise CgfastError(
-            f"{path} is a {'folder' if path.is_dir() else 'file'} that cgfast did not write, so not even --overwrite "
+            f"{path} is a {'folder' if path.is_dir() else 'file'} that cgfast did not write, so not even `overwrite` "
             "replaces it; the order is: cgfast convert SRC OUT"
         )
     if path.is_dir() != as_folder:
-        raise CgfastError(f"{path} already exists, and is not of that --format; choose another name")
+        raise CgfastError(f"{path} already exists, and is not of that `format`; choose another name")
     if not (is_empty and as_folder):
         check_new(path.resolve(), overwrite)
 
