@@ -9,7 +9,7 @@ from tyro.conf import Positional, arg
 import cgfast
 from cgfast.cli.commands import as_flags
 from cgfast.cli.terminal import show, show_json
-from cgfast.data.settings import ConvertSettings, InspectSettings, Switch, unset
+from cgfast.data.settings import ConvertSettings, InspectSettings, Switch, parsed_by, unset
 from cgfast.errors import CgfastError
 from cgfast.keywords import to_keywords
 from cgfast.text import some, table
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cgfast.data.inspection import Profile, Summary
 
 MOST_CLASSES = 30
+
+Paths = Annotated[tuple[Path, ...], parsed_by(lambda words: tuple(map(Path, words)), nargs="*")]
 
 
 class MissingPathError(CgfastError):
@@ -33,7 +35,7 @@ class Convert:
     # With the sources as one list, tyro would take OUT for one of them whenever a flag follows.
     first_path: Annotated[Path, Positional, arg(metavar="SRC")]
     """A folder, manifest, list, archive or dataset."""
-    more_paths: Annotated[tuple[Path, ...], Positional, unset("[SRC ...] OUT")]
+    more_paths: Annotated[Paths, Positional, unset("[SRC ...] OUT")]
     """Any more of those, then the dataset to write; with splits, OUT-train, OUT-val and OUT-test."""
     conversion: ConvertSettings
 
@@ -50,7 +52,7 @@ class Convert:
 class Inspect:
     """Show what a dataset holds, its duplicates, and whether file metadata gives its classes away."""
 
-    paths: Annotated[tuple[Path, ...], Positional, unset("DATA [DATA ...]")]
+    paths: Annotated[Paths, Positional, unset("DATA [DATA ...]")]
     """Datasets, folders or manifests; with several, what they share is shown too."""
     inspection: InspectSettings
     json: Switch = False

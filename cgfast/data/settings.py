@@ -1,6 +1,7 @@
 """The settings of `convert` and `inspect`: their keywords, and the flags of their commands. Quick to import."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,13 +20,16 @@ def unset(metavar: str | None = None) -> Any:
 
 Switch = Annotated[bool, FlagCreatePairsOff, unset()]
 
-_SHARES = PrimitiveConstructorSpec(
-    nargs=1,
-    metavar="80,10,10",
-    instance_from_str=lambda words: tuple(float(share) for share in re.split("[,:/]", words[0])),
-    is_instance=lambda shares: isinstance(shares, tuple),
-    str_from_instance=lambda shares: [",".join(map(str, shares))],
-)
+
+def parsed_by(parse: Callable[[list[str]], tuple[Any, ...]], nargs: int | Literal["*"]) -> Any:
+    """Shows tyro a bare tuple. To check a `tuple[X, ...]` it imports typeguard, which doubles the time of --help."""
+    spec = PrimitiveConstructorSpec(nargs, "", parse, lambda value: isinstance(value, tuple), lambda value: [])
+    bare_tuple: Any = Annotated[tuple, spec]
+    return arg(constructor=bare_tuple)
+
+
+def _shares(words: list[str]) -> tuple[float, ...]:
+    return tuple(float(share) for share in re.split("[,:/]", words[0]))
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,11 @@ class ConvertSettings:
     """Keep this share of each class, in whole groups."""
     ignore_groups: Switch = False
     """Sample the fraction by image."""
-    split: Annotated[tuple[float, ...], _SHARES, unset()] = ()
+    split: Annotated[tuple[float, ...], parsed_by(_shares, nargs=1), unset("80,10,10")] = ()
     """Shares of train,val,test or of train,test."""
     only: Annotated[Literal["train", "val", "test"] | None, unset()] = None
     """Write just this split, to OUT itself."""
-    list: Annotated[tuple[Path, ...], UseAppendAction, arg(metavar="[LABEL=]FILE")] = ()
+    list: Annotated[tuple[Path, ...], UseAppendAction, arg(metavar="[LABEL=]FILE", constructor=tuple)] = ()
     """Take only the names in FILE."""
     exact_copies: Switch = False
     """Keep only images with the same pixels on one side of a split, not near copies."""

@@ -137,6 +137,18 @@ def test_flags_may_stand_anywhere(line):
     assert command.conversion.strict and command.conversion.seed == 2
 
 
+def test_help_imports_nothing_slow():
+    script = """
+import contextlib, sys
+from cgfast.cli import main
+for command in "convert", "inspect", "preview", "demo", "bench":
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+assert not {"numpy", "torch", "typeguard"} & sys.modules.keys()
+"""
+    assert "cgfast convert [-h] [OPTIONS] SRC [SRC ...] OUT" in finish(python("-c", script))
+
+
 def test_the_commands_check_limits_and_name_flags(source, cli):
     cli("convert", "set", fails="OUT is required")
     cli("inspect", "--json", fails="DATA is required")
