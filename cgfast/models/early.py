@@ -39,7 +39,11 @@ def _timm_groups(backbone: Any) -> list[list[nn.Parameter]]:
 
     if not hasattr(backbone, "group_matcher"):
         return []
-    return list(group_parameters(backbone, backbone.group_matcher(coarse=True), return_values=True).values())
+    try:
+        matcher = backbone.group_matcher(coarse=True)
+    except AssertionError:  # RDNet has only groups of blocks
+        matcher = backbone.group_matcher(coarse=False)
+    return list(group_parameters(backbone, matcher, return_values=True).values())
 
 
 def _modules_within(parent: nn.Module, parameters: set[nn.Parameter]) -> Iterator[nn.Module]:

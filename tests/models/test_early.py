@@ -36,6 +36,12 @@ def test_register_tokens_belong_to_the_stem():
     assert network.backbone.reg_token in set(early_layers(network).parameters)
 
 
+def test_a_model_without_coarse_groups_is_divided_by_its_blocks():
+    with torch.device("meta"):
+        network = Network("timm:rdnet_tiny", 2)
+    assert 0.3 < len(early_layers(network).parameters) / len(list(network.parameters())) < 0.7
+
+
 def test_a_model_without_stages_is_refused():
     with torch.device("meta"), pytest.raises(CgfastError, match=r"enet has no early and late stages.*`freeze_early`"):
         early_layers(Network("enet", 2))

@@ -15,7 +15,8 @@ from cgfast.text import some
 # The first that a dict has is taken.
 _WRAPPERS = ("classy_state_dict", "base_model", "model_state_dict", "state_dict", "model", "student", "net", "trunk")
 _MOST_WRAPPERS = 8  # a pickled dict can hold itself
-_HEADS = ("fc", "head", "heads", "classifier", "projection_head", "prediction_head", "projector", "predictor")
+_CLASSIFIERS = ("fc", "head", "heads", "head_dist", "classifier")
+_PRETEXT_HEADS = ("projection_head", "prediction_head", "projector", "predictor")
 # Words in the name of a copy that trails the trained network: MoCo's encoder_k, Lightly's backbone_momentum.
 _COPY_WORDS = {"momentum", "ema", "swa", "teacher", "target", "key", "k"}
 # The children with weights, by their place in nn.Sequential(*resnet.children()).
@@ -50,7 +51,7 @@ def find_backbone(tensors: Weights, backbone: nn.Module, source: object) -> Weig
     prefixes = _likely_prefixes(tensors, own)
     trained = [prefix for prefix in prefixes if _COPY_WORDS.isdisjoint(re.split(r"[._]", prefix.lower()))]
     prefixes = trained or prefixes
-    heads = tuple(f"{name}." for name in (*_HEADS, *_timm_classifiers(backbone)))
+    heads = tuple(f"{name}." for name in (*_CLASSIFIERS, *_PRETEXT_HEADS, *_timm_classifiers(backbone)))
 
     def under(prefix: str) -> Weights:
         bare = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
