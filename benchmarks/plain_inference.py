@@ -13,21 +13,33 @@ import torchvision
 from PIL import Image
 from torchvision import transforms
 
+FINISH = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))])
+CROPS = {
+    "center": transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)]),
+    "whole": transforms.Resize((224, 224)),
+}
 
-def rate(weights: str, architecture: str, folder: str, crop: str, batch_size: int) -> float:
+
+def load(weights: str, architecture: str) -> torch.nn.Module:
     model = torchvision.models.get_model(architecture, num_classes=2).eval()
     model.load_state_dict(safetensors.torch.load_file(weights))
-    cut = [transforms.Resize(256), transforms.CenterCrop(224)] if crop == "center" else [transforms.Resize((224, 224))]
-    prepare = transforms.Compose(
-        [*cut, transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
-    )
-    files, start = sorted(Path(folder).iterdir()), time.perf_counter()
-    with torch.inference_mode():
-        for first in range(0, len(files), batch_size):
-            model(
-                torch.stack([prepare(Image.open(file).convert("RGB")) for file in files[first : first + batch_size]])
-            ).softmax(1)
-    return len(files) / (time.perf_counter() - start)
+    return model
+
+
+@torch.inference_mode()
+def probabilities(model: torch.nn.Module, files: list[Path], crop: str, batch_size: int) -> torch.Tensor:
+    found = []
+    for first in range(0, len(files), batch_size):
+        batch = files[first : first + batch_size]
+        images = torch.stack([FINISH(CROPS[crop](Image.open(file).convert("RGB"))) for file in batch])
+        found.append(model(images).softmax(1))
+    return torch.cat(found)
+
+
+def rate(weights: str, architecture: str, folder: str, crop: str, batch_size: int) -> float:
+    model, files = load(weights, architecture), sorted(Path(folder).iterdir())
+    start = time.perf_counter()
+    return len(probabilities(model, files, crop, batch_size)) / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":

@@ -20,19 +20,26 @@ FINISH = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.485,
 WARM_UP = 3
 
 
+def rescale(image: Image.Image) -> Image.Image:
+    tables = np.outer([random.uniform(0, 2) for _ in range(3)], np.arange(256))
+    return image.point(tables.clip(0, 255).astype(int).ravel().tolist())
+
+
 def blur(image: Image.Image) -> Image.Image:
     taps = np.exp(-0.5 * (np.arange(-1, 2) / random.uniform(0.1, 5)) ** 2)
     return image.filter(ImageFilter.Kernel((3, 3), np.outer(taps, taps).ravel().tolist()))
 
 
 def noise(image: Image.Image) -> Image.Image:
-    return Image.fromarray((torch.randn(224, 224, 3).numpy() * 20 + image).clip(0, 255).astype(np.uint8))
+    return Image.fromarray(
+        (torch.randn(image.height, image.width, 3).numpy() * 20 + image).clip(0, 255).astype(np.uint8)
+    )
 
 
 MANIPULATIONS = (
     lambda x: x,
     lambda x: functional.adjust_hue(functional.adjust_saturation(x, random.uniform(0, 2)), random.uniform(-0.5, 0.5)),
-    lambda x: x.point((np.random.uniform(0, 2, (3, 1)) * np.arange(256)).clip(0, 255).astype(int).ravel().tolist()),
+    rescale,
     blur,
     noise,
     lambda x: ImageEnhance.Sharpness(x).enhance(random.uniform(1, 4)),

@@ -13,7 +13,8 @@ from PIL import Image
 
 from cgfast.bench.images import scratch_images
 from cgfast.bench.peers import manipulations as peers
-from cgfast.bench.timing import Settings, Turn, race, repeatedly, report
+from cgfast.bench.settings import Settings
+from cgfast.bench.timing import Turn, race, repeatedly, report
 from cgfast.loading.transfer import resolve_device, waiter
 from cgfast.manipulations.definitions import PAPER
 from cgfast.manipulations.task import PretextTask
