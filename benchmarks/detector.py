@@ -8,52 +8,45 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import main
-from cgfast import Detector, open_dataset
+from cgfast import Detector, convert, open_dataset
 from cgfast.bench.timing import Settings
-from cgfast.data.convert import Options, convert
+from cgfast.data.folds import by_group
 from cgfast.data.processing import Processing
-from cgfast.evaluation.evaluate import score_images
-from cgfast.evaluation.metrics import measure
+from cgfast.data.subsets import Subset
+from cgfast.evaluation.metrics import Scores, measure
 from cgfast.evaluation.robustness import EQUALISED
+from cgfast.evaluation.scoring import score_images
 from cgfast.machine import keep_freed_memory
-from cgfast.runs.config import Config
-from cgfast.train.folds import by_group
-from cgfast.train.launch import train
-from cgfast.train.selection import whole
+from cgfast.train import finetune
 
 KEYS = ("balanced_accuracy", "auc", "accuracy", "accuracy_interval")
 HARSHER = Processing(short_side=300, jpeg_quality=50)  # outside what training degrades to
 
 
-def brief(results: dict[str, Any]) -> dict[str, Any]:
-    print({key: results[key] for key in KEYS}, flush=True)
-    return {key: np.round(results[key], 3).tolist() for key in KEYS}
+def brief(scores: Scores) -> dict[str, Any]:
+    rounded = {key: np.round(getattr(scores, key), 3).tolist() for key in KEYS}
+    print(rounded, flush=True)
+    return rounded
 
 
 def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
     keep_freed_memory()
     convert(args.labelled, path := folder / "x.beton")
-    common, everything = {"data": [str(path)], "device": settings.device}, whole(open_dataset(path))
-    scores = {"five folds": brief(train(Config("finetune", out=str(folder / "folds"), folds=5, **common)))}
+    everything = Subset.whole(open_dataset(path))
+    scores = {"five folds": brief(finetune(path, folder / "folds", folds=5, device=settings.device).cross_validation)}
     for processing in (EQUALISED, HARSHER):
-        convert(args.labelled, folder / "y.beton", Options(processing=processing, tiles=False, overwrite=True))
+        convert(args.labelled, folder / "y.beton", **vars(processing), no_tiles=True, overwrite=True)
         changed, probabilities = open_dataset(folder / "y.beton"), np.zeros((len(everything), 2))
-        for number, (_, test) in enumerate(by_group(everything, 5, seed=0).values()):
-            probabilities[test.indices] = score_images(
-                Detector.load(folder / f"folds/fold-{number}"), changed, test.indices
-            )
-        scores[f"five folds, tested with {processing}"] = brief(
-            measure(changed.classes, changed.labels, probabilities, everything.group_numbers())
-        )
+        for number, fold in enumerate(by_group(everything, 5, seed=0)):
+            detector = Detector.load(folder / f"folds/fold-{number}")
+            probabilities[fold.test.indices] = score_images(detector, Subset(changed, fold.test.indices))
+        title = f"five folds, tested at short side {processing.short_side} and JPEG quality {processing.jpeg_quality}"
+        scores[title] = brief(measure(changed.classes, changed.labels, probabilities, everything.group_numbers))
 
-    unseen = train(
-        Config("finetune", out=str(folder / "sources"), hold_out="source", model="resnet18", epochs=3, **common)
-    )
+    short = {"model": "resnet18", "epochs": 3, "device": settings.device}
+    unseen = finetune(path, folder / "sources", hold_out="source", **short).cross_validation
     scores["each source held out, ResNet-18 for 3 epochs"] = brief(unseen)
-    by_source = {
-        fold["held_out"]: {"samples": fold["samples"], "accuracy": round(fold["accuracy"], 3)}
-        for fold in unseen["folds"]
-    }
+    by_source = {fold.held_out: {"samples": fold.samples, "accuracy": round(fold.accuracy, 3)} for fold in unseen.folds}
     return {"scores": scores, "by_source": by_source}
 
 

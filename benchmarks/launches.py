@@ -15,10 +15,10 @@ from cgfast.bench.timing import Settings
 from cgfast.bench.train import pretext_stepper
 from cgfast.manipulations.distortions import Distortion
 from cgfast.models.network import Network
-from cgfast.runs.config import Config
-from cgfast.train.methods.contrastive import MoCo
+from cgfast.train.methods import manipulations
+from cgfast.train.methods.moco import MoCo, MoCoObjective
 from cgfast.train.optimizers import make_optimizers
-from cgfast.train.recipes import choose_recipe
+from cgfast.train.recipes import Basis
 
 Call = Callable[[], Any]
 IMAGES, SIDE, MODEL, DTYPE = 256, 224, "resnet50", torch.bfloat16
@@ -41,19 +41,19 @@ def two_views() -> Call:
 
 
 def moco_samples() -> Call:
-    moco = MoCo(Network(MODEL, 1), images=10**6).to("cuda", memory_format=torch.channels_last)
+    moco = MoCoObjective(Network(MODEL, 1), 10**6, MoCo.head_width).to("cuda", memory_format=torch.channels_last)
     return partial(moco.samples, _batch(2 * IMAGES), DTYPE)
 
 
 def muon_step() -> Call:
     network = Network(MODEL, 9).to("cuda", memory_format=torch.channels_last)
     network(_batch(2).images.float()).sum().backward()
-    muon, _ = make_optimizers(network, choose_recipe(Config(recipe="fast"), 10**6, 1), DTYPE)
+    muon, _ = make_optimizers(network, manipulations.fast(Basis(10**6, MODEL, is_pretrained=False)), DTYPE)
     return muon.step
 
 
 def training_step(compile: str, model: str = MODEL) -> Call:
-    stepper = pretext_stepper(Settings(device="cuda", model=model, size=SIDE), IMAGES, compile=compile)
+    stepper = pretext_stepper(Settings(device="cuda", model=model, size=SIDE, compile=compile), IMAGES)
     batch, steps = _batch(IMAGES), count()
     return lambda: stepper(batch, next(steps))
 

@@ -10,16 +10,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchmarks.common import main
-from cgfast import Detector, open_dataset
+from cgfast import convert, evaluate, open_dataset, train
 from cgfast.bench.timing import Settings
-from cgfast.data.convert import Options, convert
-from cgfast.evaluation.evaluate import evaluate
 from cgfast.machine import keep_freed_memory
-from cgfast.runs.config import Config
-from cgfast.train.launch import train
+from cgfast.text import csv_text
 
 RUNS = {
     "paper, 105 epochs": {"recipe": "paper", "batch_size": 64},
@@ -35,33 +30,30 @@ RUNS = {
 def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
     keep_freed_memory()
     convert(settings.data, photos := folder / "photos.beton")
-    convert(args.labelled, labelled := folder / "labelled.beton", Options(store="raw"))
+    convert(args.labelled, labelled := folder / "labelled.beton", store="raw")
     other = open_dataset(labelled)
-    other_photos = np.flatnonzero(other.labels == other.classes.index("photo"))
+    names = [[path] for path, label in zip(other.paths, other.labels, strict=True) if other.classes[label] == "photo"]
+    (listed := folder / "photos.csv").write_text(csv_text([["path"], *names]))
+    convert(labelled, other_photos := folder / "other-photos.beton", list=[listed], store="raw")
     common = {"model": "resnet18", "size": 64, "device": settings.device, "overwrite": True}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in RUNS}
     for seed in range(settings.rounds):
         for name, flags in RUNS.items():
             row, run = {}, str(folder / "run")
             if flags:
-                last = train(Config(data=[str(photos)], out=run, seed=seed, **common, **flags))
-                detector = Detector.load(run, settings.device, precision="auto")
+                last = train.pretext(photos, run, seed=seed, **common, **flags).metrics
                 row = {
                     "seconds": last["seconds"],
                     "samples": last["samples"],
                     "held_out_accuracy": last["val_accuracy"],
+                    "other_photos_accuracy": evaluate(
+                        run, other_photos, device=settings.device, precision="auto"
+                    ).accuracy,
                 }
-                row["other_photos_accuracy"] = evaluate(detector, other, other_photos).results["accuracy"]
-            probe = Config(
-                "linear",
-                [str(labelled)],
-                str(folder / "probe"),
-                init=run if flags else "scratch",
-                folds=5,
-                seed=seed,
-                **common,
+            probe = train.linear(
+                labelled, folder / "probe", init=run if flags else "scratch", folds=5, seed=seed, **common
             )
-            rows[name].append(row | {"transfer": train(probe)["balanced_accuracy"]})
+            rows[name].append(row | {"transfer": probe.cross_validation.balanced_accuracy})
             print(name, json.dumps(rows[name][-1]), flush=True)
 
     def summary(values: list[float]) -> dict[str, float]:

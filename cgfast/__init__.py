@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cgfast import train
     from cgfast.data.convert import convert
     from cgfast.data.dataset import Dataset
     from cgfast.data.inspection import inspect
     from cgfast.data.opening import open_dataset
     from cgfast.errors import CgfastError
     from cgfast.evaluation.detector import Detector
+    from cgfast.evaluation.evaluate import evaluate
     from cgfast.loading.loader import Batch, Loader
     from cgfast.manipulations.definitions import manipulation
     from cgfast.manipulations.task import Plan, PretextTask
@@ -23,9 +25,11 @@ __all__ = [
     "Plan",
     "PretextTask",
     "convert",
+    "evaluate",
     "inspect",
     "manipulation",
     "open_dataset",
+    "train",
 ]
 
 # Names load on first use, so that commands which need no torch do not pay for importing it.
@@ -38,6 +42,7 @@ _HOMES = {
     "Plan": "manipulations.task",
     "PretextTask": "manipulations.task",
     "convert": "data.convert",
+    "evaluate": "evaluation.evaluate",
     "inspect": "data.inspection",
     "manipulation": "manipulations.definitions",
     "open_dataset": "data.opening",
@@ -45,6 +50,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "train":
+        return import_module("cgfast.train")
     if name not in _HOMES:
         raise AttributeError(f"module 'cgfast' has no attribute {name!r}")
     return getattr(import_module(f"cgfast.{_HOMES[name]}"), name)

@@ -23,6 +23,17 @@ class StorageError(BadImageError):
     """A file is gone, or its disk fails. That says nothing about the image, so no dataset is made without it."""
 
 
+class NotApplicableError(CgfastError):
+    """A setting that this run has no use for. A study's shared settings go only to the runs that have."""
+
+    def __init__(self, name: str, what: str) -> None:
+        super().__init__(f"`{name}` does not apply to {what}; leave it out")
+        self.name, self.what = name, what
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.name, self.what)
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise CgfastError(f"unknown {name} {value!r}; choose from {', '.join(map(str, choices))}")

@@ -5,9 +5,11 @@ A field whose type is a dataclass is a group: its own fields are keywords too. L
 
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
+from functools import wraps
+from inspect import signature
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -41,6 +43,11 @@ def from_keywords[T](kind: type[T], keywords: Mapping[str, Any]) -> T:
     return _build(kind, {name: checked(name, value, known[name]) for name, value in keywords.items()})
 
 
+def rechecked[T](settings: T) -> T:
+    """Settings that were made without `from_keywords`, as tyro makes them: it knows types, but not limits."""
+    return from_keywords(type(settings), to_keywords(settings))
+
+
 def _build(kind: Any, keywords: Mapping[str, Any]) -> Any:
     values = {}
     for field in fields(kind):
@@ -62,6 +69,21 @@ def checked(name: str, value: Any, kind: Any) -> Any:
         if choices := _choices(kind):
             expected = f"choose from {', '.join(map(str, choices))}"
         raise CgfastError(f"`{name}` cannot be {reprlib.repr(value)}: {expected[0].lower()}{expected[1:]}") from error
+
+
+def refusing_wrong_calls[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """For an argument that is missing, unknown or one too many."""
+    expected = signature(function)
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            expected.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise CgfastError(f"{function.__name__}({', '.join(expected.parameters)}): {error}") from None
+        return function(*arguments, **keywords)
+
+    return call
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image
 
@@ -16,6 +17,8 @@ SHARED = Path(os.environ.get("CGFAST_SHARED", ROOT.parent / "shared"))
 STAND_IN = os.environ.get("CUDA_STAND_IN")
 """Under the stand-in driver, "numerics" or "count"."""
 SMALL = ("--model", "resnet18", "--size", "32", "--precision", "fp32", "--device", "cpu")
+TINY = {"model": "timm:test_efficientnet", "size": 32, "batch_size": 8, "precision": "fp32", "device": "cpu"}
+"""Keywords for a model of 0.1 million weights."""
 
 
 def picture(seed, height=48, width=64, tint=(0, 0, 0)):
@@ -90,3 +93,16 @@ def torchrun(ranks, *words):
     return python(
         "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks, "-m", "cgfast.train", *words
     )
+
+
+def weights(run):
+    return safetensors.torch.load_file(Path(run) / "model.safetensors")
+
+
+def equal(a, b):
+    """Whether two sets of weights are."""
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

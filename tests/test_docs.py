@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from cgfast.cli import build_parser
+from cgfast.cli.commands import parse
 from tests.helpers import ROOT, SMALL, finish, python, write, write_classes
 
 PAGES = ["data", "loader", "manipulations", "training", "detecting", "studies", "architecture"]
@@ -21,7 +21,7 @@ def blocks(path):
 def test_commands_parse_and_links_lead_somewhere(page):
     for _, code in blocks(page):
         for before, line in re.findall(r"(^cgfast|-m cgfast\.train) (.*)", code, re.MULTILINE):
-            build_parser().parse_args(["train"] * (before != "cgfast") + shlex.split(line, comments=True))
+            parse(["train"] * (before != "cgfast") + shlex.split(line, comments=True))
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists(), file
@@ -40,7 +40,8 @@ def test_the_examples_run(tmp_path, monkeypatch, cli):
         elif kind == "toml":
             write(tmp_path / "study.toml", code.replace("[methods.mine]", "size = 32\nepochs = 1\n[methods.mine]"))
         for program, *words in (shlex.split(line, comments=True) for line in code.splitlines() if kind == "sh"):
-            words += [*SMALL, "--epochs", 1] * (program == "torchrun" or words[0] == "train")
+            if program == "torchrun" or words[0] == "train":
+                words += [*SMALL] if "linear" in words else [*SMALL, "--epochs", 1]
             finish(python("-m", "torch.distributed.run", "--standalone", *words)) if program == "torchrun" else cli(
                 *words
             )

@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from cgfast.baselines.svm import fit_svm, pairwise, svm_scores
 from cgfast.data.splits import partition
+from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError, check_choice, require
 
 CLASSIFIERS = ("softmax", "knn", "xgboost", "linear-svm", "rbf-svm")
@@ -69,6 +70,11 @@ def fit(
         state["trees"] = np.array(trees.fit(x, labels).get_booster().save_raw("json"), np.uint8)
     else:
         if len(x) > MAX_SVM_SAMPLES:
-            raise CgfastError(f"an SVM takes at most {MAX_SVM_SAMPLES:,} images; convert with --fraction")
+            raise CgfastError(f"an SVM takes at most {MAX_SVM_SAMPLES:,} images; convert with `fraction`")
         state |= fit_svm(x, labels, partition(labels, groups, [1] * GRID_FOLDS, seed), name == "linear-svm")
     return Fitted(name, classes, state)
+
+
+def fit_subset(name: str, features: np.ndarray, images: Subset, seed: int, columns: Any = None) -> Fitted:
+    """`features` has a row for each image of the whole dataset."""
+    return fit(name, features[images.indices], images.labels_as(images.classes()), images.group_numbers, seed, columns)

@@ -10,14 +10,15 @@ from cgfast.data.dataset import Dataset
 from cgfast.errors import CgfastError, check_choice
 from cgfast.loading.pooling import over_views
 from cgfast.loading.views import views_of
+from cgfast.log import log
 from cgfast.models.inference import Frozen
-from cgfast.models.network import Network, Weights, check_size
+from cgfast.models.network import Network, Weights, backbone_only, check_size
 from cgfast.models.precision import choose_dtype
-from cgfast.runs.model_file import imagenet, starting_point
-from cgfast.terminal import Progress, note
+from cgfast.progress import Progress
 
 TEXTURE = "texture"
 IMAGENET = "timm:resnet50.tv_in1k"  # the nearest to the Keras weights of Rezende et al.
+DEEP_SIZE = 224
 
 
 class Extractor(Protocol):
@@ -56,23 +57,18 @@ class Deep:
     """A frozen backbone's pooled features of the whole image, squeezed to a square."""
 
     def __init__(
-        self, architecture: str, weights: Weights | None, size: int, device: torch.device, precision: str
+        self, architecture: str, weights: Weights | None, size: int, device: torch.device, precision: str, seed: int = 0
     ) -> None:
-        network = Network(architecture, 1)
+        """Without `weights`, the seed draws them."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            network = Network(architecture, 1)
         if weights is not None:
-            network.load_backbone(weights, "--init")
+            network.load_backbone(weights, "`init`")
         check_size(architecture, size)
         self._weights = network.weights()
         self._frozen = Frozen(architecture, self._weights, device, choose_dtype(precision, device))
         self.architecture, self.size, self.batch_size = architecture, size, 4 * self._frozen.batch_size(size)
-
-    @classmethod
-    def from_init(
-        cls, init: str | None, model: str | None, size: int, device: torch.device, precision: str, seed: int = 0
-    ) -> "Deep":
-        torch.manual_seed(seed)
-        start = starting_point(init, model) if init else starting_point(imagenet(model) if model else IMAGENET, None)
-        return cls(*start, size, device, precision)
 
     def views(self, pixels: np.ndarray) -> np.ndarray:
         return views_of(pixels, self.size, "whole", "center")
@@ -81,7 +77,7 @@ class Deep:
         return self._frozen.features(torch.from_numpy(views).permute(0, 3, 1, 2)).cpu().numpy()
 
     def weights(self) -> Weights:
-        return {key: value for key, value in self._weights.items() if not key.startswith("fc.")}
+        return backbone_only(self._weights)
 
 
 def extract(extractor: Extractor, data: Dataset) -> tuple[np.ndarray, list[int]]:
@@ -107,5 +103,5 @@ def extract(extractor: Extractor, data: Dataset) -> tuple[np.ndarray, list[int]]
     if not rows:
         raise skipped[0]
     if skipped:
-        note(f"left out {len(skipped):,} unreadable files; the first: {skipped[0]}")
+        log.warning(f"left out {len(skipped):,} unreadable files; the first: {skipped[0]}")
     return np.concatenate(rows), kept  # type: ignore[arg-type]

@@ -7,10 +7,9 @@ import torch
 
 from cgfast.baselines.classifiers import Fitted
 from cgfast.baselines.extractors import TEXTURE, Deep, Extractor, Texture
-from cgfast.models.importing import load_safely
-from cgfast.runs.model_file import Card, save_model
-
-PREFIX = "heads."  # which --init passes over, so a deep baseline's backbone can start another run
+from cgfast.models.network import Weights
+from cgfast.runs.card import Card
+from cgfast.runs.model_file import HEADS, save_model
 
 
 class Baseline:
@@ -22,18 +21,14 @@ class Baseline:
         return self.fitted.probabilities(self.extractor.features(views))
 
     def save(self, path: Path, card: Card) -> None:
-        arrays = {
-            PREFIX + key: torch.from_numpy(np.array(value, order="C")) for key, value in self.fitted.state.items()
-        }
+        arrays = {HEADS + key: torch.from_numpy(np.array(value, order="C")) for key, value in self.fitted.state.items()}
         save_model(path, dict(self.extractor.weights()) | arrays, card)
 
     @classmethod
-    def load(cls, path: Path, card: Card, device: torch.device, precision: str) -> "Baseline":
-        weights = load_safely(path)
-        state = {key.removeprefix(PREFIX): weights.pop(key).numpy() for key in list(weights) if key.startswith(PREFIX)}
-        extractor = (
-            Texture()
-            if card.architecture == TEXTURE
-            else Deep(card.architecture, weights, card.size, device, precision)
-        )
-        return cls(extractor, Fitted(card.method, len(card.classes), state))
+    def of_weights(cls, weights: Weights, card: Card, device: torch.device, precision: str) -> "Baseline":
+        state = {key.removeprefix(HEADS): value.numpy() for key, value in weights.items() if key.startswith(HEADS)}
+        fitted = Fitted(card.method, len(card.classes), state)
+        if card.architecture == TEXTURE:
+            return cls(Texture(), fitted)
+        backbone = {key: value for key, value in weights.items() if not key.startswith(HEADS)}
+        return cls(Deep(card.architecture, backbone, card.size, device, precision), fitted)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from tyro.conf import arg
 
-from cgfast.data.settings import Switch, unset
+from cgfast.flags import Switch, unset
 
 Count = Annotated[int, Meta(ge=1)]
 

@@ -13,7 +13,7 @@ import torch
 from cgfast.bench.images import scratch_images
 from cgfast.bench.loader import our_stream, steady
 from cgfast.bench.timing import Settings, Turn, race, repeatedly, report
-from cgfast.data.convert import Options, convert
+from cgfast.data.convert import convert
 from cgfast.data.dataset import Dataset
 from cgfast.data.opening import open_dataset
 from cgfast.data.store.mapped import MappedFile
@@ -21,14 +21,19 @@ from cgfast.loading.loader import Batch
 from cgfast.loading.transfer import resolve_device, waiter
 from cgfast.manipulations.task import PretextTask
 from cgfast.models.network import Network
+from cgfast.models.precision import choose_dtype
 from cgfast.outputs import is_converted
-from cgfast.runs.config import Config
 from cgfast.seeds import permutation
-from cgfast.train.objectives import Pretext
+from cgfast.train.methods.manipulations import ManipulationObjective, paper
+from cgfast.train.overriding import override_recipe
+from cgfast.train.plan import Stepping
+from cgfast.train.planning import choose_compiling
 from cgfast.train.ranks import Ranks
-from cgfast.train.recipes import choose_recipe
+from cgfast.train.recipes import Basis
+from cgfast.train.settings import Computing, RecipeOverrides
 from cgfast.train.step import Stepper
 
+PAPER_MODEL, PAPER_SIZE = "resnet50", 224
 PAPER_SAMPLES = {"a tenth of ImageNet": 13_450_000, "all of ImageNet": 134_500_000}
 PAPER_HOURS = {"a tenth of ImageNet": 14, "all of ImageNet": 144}
 
@@ -52,11 +57,21 @@ def _disk(data: Dataset) -> Turn:
     return turn
 
 
-def pretext_stepper(settings: Settings, batch_size: int, **options: Any) -> Stepper:
-    config = Config(model=settings.model, size=settings.size, batch_size=batch_size, **options)
+def pretext_stepper(settings: Settings, batch_size: int) -> Stepper:
+    """Of the paper's recipe, for a run with no end."""
     task, ranks = PretextTask(), Ranks(resolve_device(settings.device))
-    objective = Pretext(Network(settings.model, len(task.classes)), task)
-    return Stepper(objective, choose_recipe(config, batch_size, 1), config, ranks, steps=10**9)
+    basis = Basis(batch_size, settings.model, is_pretrained=False)
+    recipe = override_recipe(paper(basis), RecipeOverrides(size=settings.size, batch_size=batch_size), basis)
+    stepping = Stepping(
+        ranks=ranks,
+        dtype=choose_dtype("auto", ranks.device),
+        seed=0,
+        steps=10**9,
+        stop=10**9,
+        passes=1,
+        compile=choose_compiling(Computing(compile=settings.compile), recipe, ranks),
+    )
+    return Stepper(ManipulationObjective(Network(settings.model, len(task.classes)), task), recipe, stepping)
 
 
 def training_stream(stepper: Stepper, images: Any) -> Generator[torch.Tensor, None, None]:
@@ -74,7 +89,7 @@ def _measure(settings: Settings, path: Path) -> dict[str, Any]:
     wait = waiter(device)
     torch.set_num_threads(settings.cores)
     stream = our_stream(path, settings, batch_size, cache=False)
-    stepper = pretext_stepper(settings, batch_size, compile=settings.compile)
+    stepper = pretext_stepper(settings, batch_size)
     with closing(stream()) as batches:
         images = next(batches)
     seeds = torch.arange(batch_size, device=device)
@@ -98,12 +113,12 @@ def _measure(settings: Settings, path: Path) -> dict[str, Any]:
     limit = min(stages, key=rates.__getitem__)
     hours = {name: round(samples / rates["together"] / 3600, 2) for name, samples in PAPER_SAMPLES.items()}
     conclusions = [
-        f"The limit here is the {limit} ({settings.model}, {settings.size} px, batch {batch_size}, {stepper.dtype}).",
-        *(
-            f"Projected for 105 epochs of {name}: {hours[name]:,.1f} h (the paper took {PAPER_HOURS[name]})."
-            for name in hours
-        ),
+        f"The limit here is the {limit} ({settings.model}, {settings.size} px, batch {batch_size}, {stepper.dtype})."
     ]
+    is_papers_work = (settings.model, settings.size) == (PAPER_MODEL, PAPER_SIZE)
+    for name in hours:
+        comparison = f" (the paper took {PAPER_HOURS[name]})" if is_papers_work else ""
+        conclusions.append(f"Projected for 105 epochs of {name}: {hours[name]:,.1f} h{comparison}.")
     return report(
         settings, [case], device, model=settings.model, limit=limit, projected_hours=hours, conclusions=conclusions
     )
@@ -113,5 +128,5 @@ def run(settings: Settings) -> dict[str, Any]:
     if settings.data and is_converted(settings.data):
         return _measure(settings, settings.data)
     with scratch_images(settings.data, 1000) as (folder, _):
-        convert(folder / "images", folder / "data.beton", Options())
+        convert(folder / "images", folder / "data.beton")
         return _measure(settings, folder / "data.beton")

@@ -1,6 +1,5 @@
 """The command line: parse, call, print. Commands import what they need only when they run."""
 
-import argparse
 import io
 import json
 import os
@@ -9,30 +8,18 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from time import time
 
-from cgfast.cli.commands import COMMANDS, parse
+from cgfast.cli.commands import as_flags, parse
 from cgfast.cli.terminal import note, showing_the_log
 from cgfast.errors import CgfastError
 from cgfast.text import printable
 
 
-def build_parser() -> argparse.ArgumentParser:
-    from cgfast.cli import compare, data, detect, tools, train
-    from cgfast.cli.common import Parser
-
-    parser = Parser(prog="cgfast", description="Train detectors that tell computer graphics from photographs, fast.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (data, train, detect, compare, tools):
-        if hasattr(module, "register"):
-            module.register(commands)
-    return parser
-
-
 def _fail(message: str, exit_code: int = 1) -> int:
-    note(line := printable(f"cgfast: {message}"))
+    line = printable(as_flags(f"cgfast: {message}"))
+    note(line)
     # torchrun follows any failure with a page of its own. This makes that page end with our line.
     if path := os.environ.get("TORCHELASTIC_ERROR_FILE"):
         with suppress(OSError):
@@ -40,24 +27,26 @@ def _fail(message: str, exit_code: int = 1) -> int:
     return exit_code
 
 
+def _tune_process() -> None:
+    """What a command may do to its process, and a library may not."""
+    from cgfast.machine import collect_garbage_rarely, keep_freed_memory
+
+    warnings.filterwarnings("ignore", module="PIL")  # about metadata; a file that cannot be used is reported anyway
+    collect_garbage_rarely()
+    keep_freed_memory()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
     words = sys.argv[1:] if argv is None else list(argv)
-    if words[:1] and words[0] in COMMANDS:
-        run = parse(words).run
-    else:
-        run = partial((args := build_parser().parse_args(words)).run, args)
-    warnings.filterwarnings("ignore", module="PIL")  # about metadata; a file that cannot be used is reported anyway
-    from cgfast.machine import collect_garbage_rarely, keep_freed_memory
-
-    collect_garbage_rarely()
-    keep_freed_memory()
     # An exit, unlike a kill, removes partial files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        command = parse(words)
+        _tune_process()
         with showing_the_log():
-            code = run()
+            code = command.run()
         sys.stdout.flush()
         return code or 0
     except CgfastError as error:

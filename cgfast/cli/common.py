@@ -1,38 +1,16 @@
-"""What the commands share."""
+"""Kinds of argument that the commands share."""
 
-import argparse
-import json
-from collections.abc import Callable
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Annotated
 
-from cgfast.text import printable
+from cgfast.errors import CgfastError
+from cgfast.flags import parsed_by, unset
 
-Args = argparse.Namespace
-Commands = Any  # what add_subparsers returns has no public type
-
-
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
+Paths = Annotated[tuple[Path, ...], parsed_by(lambda words: tuple(map(Path, words)), nargs="*")]
+DataPaths = Annotated[Paths, unset("DATA [DATA ...]")]
 
 
-def command(commands: Commands, name: str, run: Callable[[Args], int | None]) -> argparse.ArgumentParser:
-    """A command whose help is its function's docstring."""
-    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-    parser.set_defaults(run=run)
-    return parser
+class UsageError(CgfastError):
+    """What tyro lets pass, such as an empty list of paths."""
 
-
-def switch(parser: Any, flag: str, text: str) -> None:
-    parser.add_argument(flag, action="store_true", help=text)
-
-
-def print_json(value: Any) -> None:
-    print(json.dumps(value), flush=True)
-
-
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+    exit_code = 2  # as for any command line that does not parse

@@ -1,121 +1,126 @@
 """cgfast features, cgfast baseline and cgfast study."""
 
-import argparse
-from importlib.util import find_spec
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from cgfast.cli.common import Args, Commands, command, figure, print_json, switch
-from cgfast.errors import check_range
-from cgfast.terminal import note, show, table
+from tyro.conf import Positional, arg
+
+from cgfast.baselines.settings import BaselineSettings, ExtractorSettings, Kind
+from cgfast.cli.commands import as_flags
+from cgfast.cli.common import DataPaths
+from cgfast.cli.terminal import is_first_rank, note, show, show_json, show_table
+from cgfast.flags import Switch, unset
+from cgfast.keywords import rechecked
+from cgfast.text import duration, figure
 
 if TYPE_CHECKING:
-    from cgfast.baselines.extractors import Extractor
+    from cgfast.study.dry_run import CellProjection
 
 
-def _extractor_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("kind", choices=("texture", "deep"))
-    add("data", metavar="DATA", nargs="+")
-    add("--out", type=Path, required=True)
-    add("--init", help="deep: a run, a weights file, timm:NAME or scratch; default: timm:resnet50.tv_in1k")
-    add("--model", help="deep: the architecture, where --init does not give it")
-    add("--size", metavar="N", type=int, default=224, help="deep: the whole image is resized to this square")
-    add("--device", default="auto", help="cpu, cuda or cuda:N")
-    add("--precision", choices=("fp32", "bf16", "fp16", "auto"), default="fp32", help="half is faster, to 2 digits")
-    add("--seed", type=int, default=0)
-    switch(parser, "--overwrite", "replace --out")
-
-
-def register(commands: Commands) -> None:
-    _extractor_options(command(commands, "features", features))
-
-    _extractor_options(parser := command(commands, "baseline", baseline))
-    names = "softmax, knn, xgboost, linear-svm, rbf-svm"
-    parser.add_argument(
-        "--classifier", nargs="+", help=f"any of {names}; the last is saved. Default: texture the last, deep all"
-    )
-    parser.add_argument("--folds", metavar="K", type=int, default=5, help="deep: folds by group")
-    switch(parser, "--json", "print one JSON object")
-
-    parser = command(commands, "study", study)
-    parser.add_argument("file", metavar="STUDY.toml", type=Path)
-    parser.add_argument(
-        "--out", type=Path, default=Path("runs/studies"), help="studies that share it share pretraining"
-    )
-    parser.add_argument(
-        "--cell", metavar="N", type=int, help="run only this cell, counting from 0, as a job of an array"
-    )
-    switch(parser, "--list", "check the study and list its cells, running nothing")
-    switch(parser, "--dry-run", "show each cell's steps, GPU memory and hours, timing a few steps; write nothing")
-
-
-def _extractor(args: Args) -> "Extractor":
-    from cgfast.baselines.extractors import Deep, Texture
-    from cgfast.loading.transfer import resolve_device
-
-    if args.kind == "texture":
-        return Texture()
-    check_range("--size", args.size, 8, 4000)
-    return Deep.from_init(args.init, args.model, args.size, resolve_device(args.device), args.precision, args.seed)
-
-
-def features(args: Args) -> None:
+@dataclass(frozen=True)
+class Features:
     """Write each image's colour and texture features, or a backbone's, to an .npz file."""
-    from cgfast.baselines.extractors import extract
-    from cgfast.data.opening import open_dataset
-    from cgfast.files import check_new, save_arrays
 
-    check_new(args.out, args.overwrite)
-    data = open_dataset(args.data, "all", check=False)
-    rows, kept = extract(_extractor(args), data)
-    paths = [data.paths[index] for index in kept]
-    save_arrays(args.out, features=rows, labels=data.labels[kept], paths=paths, classes=data.classes)
-    show(f"wrote {args.out}: {rows.shape[0]:,} x {rows.shape[1]:,} features")
+    kind: Positional[Kind]
+    """Which features."""
+    paths: Positional[DataPaths]
+    """Datasets, folders or manifests."""
+    out: Path
+    """The file to write."""
+    extractor: ExtractorSettings
+    overwrite: Switch = False
+    """Replace that file."""
+
+    def run(self) -> None:
+        from cgfast.baselines.features import write_features
+
+        images, columns = write_features(self.kind, self.paths, self.out, rechecked(self.extractor), self.overwrite)
+        show(f"wrote {self.out}: {images:,} x {columns:,} features")
 
 
-def baseline(args: Args) -> None:
+@dataclass(frozen=True)
+class Baseline:
     """Score shallow classifiers on texture or deep features, and save one for evaluate and predict."""
-    from cgfast.baselines.classifiers import CLASSIFIERS, XGBOOST_INSTALL, check_classifier
-    from cgfast.data.opening import open_dataset
-    from cgfast.evaluation.summary import cautions
-    from cgfast.study.baseline import run_baseline
-    from cgfast.train.selection import whole
 
-    check_range("--folds", args.folds, 2, 1000)
-    names = args.classifier or list(CLASSIFIERS[-1:] if args.kind == "texture" else CLASSIFIERS)
-    if not args.classifier and "xgboost" in names and not find_spec("xgboost"):
-        note(f"leaving out xgboost, which is not installed: {XGBOOST_INSTALL}")
-        names.remove("xgboost")
-    for name in names:
-        check_classifier(name)
-    everything = whole(open_dataset(args.data, "train"))
-    results = run_baseline(
-        _extractor(args), everything, args.out, names, args.folds, args.seed, args.init, args.overwrite
-    )
-    if args.json:
-        print_json(results)
-        return
-    rows = [
-        [row[key] for key in ("classifier", "features", "protocol")]
-        + [figure((row["macro"] | row)[key]) for key in ("accuracy", "precision", "recall", "f_score", "auc")]
-        for row in results["rows"]
-    ]
-    print(table(("classifier", "features", "split", "accuracy", "precision", "recall", "F-score", "AUC"), rows))
-    for line in (*cautions(results), f"Saved {results['saved']}, fitted on all the images, in {args.out}."):
-        show(line)
+    kind: Positional[Kind]
+    """Which features."""
+    paths: Positional[DataPaths]
+    """Labelled datasets, folders or manifests."""
+    out: Path
+    """The folder to write."""
+    baseline: BaselineSettings
+    json: Switch = False
+    """Print one JSON object."""
+
+    def run(self) -> None:
+        from cgfast.evaluation.summary import shortcut_cautions
+        from cgfast.study.baseline import run_baseline
+
+        results = run_baseline(self.kind, self.paths, self.out, rechecked(self.baseline))
+        if self.json:
+            show_json(asdict(results))
+            return
+        rows = [("classifier", "features", "split", "accuracy", "precision", "recall", "F-score", "AUC")]
+        for row in results.rows:
+            scores = row.accuracy, row.macro.precision, row.macro.recall, row.f_score, row.auc
+            rows.append((row.classifier, row.features, row.protocol, *map(figure, scores)))  # type: ignore[arg-type]
+        show_table(rows)
+        for caution in shortcut_cautions(results.metadata_only):
+            show(as_flags(caution))
+        show(f"Saved {results.saved}, fitted on all the images, in {self.out}.")
 
 
-def study(args: Args) -> int:
+@dataclass(frozen=True)
+class RunStudy:
     """Run a grid of methods, datasets, protocols and seeds, and write its tables."""
-    from cgfast.study.spec import Study
 
-    spec = Study(args.file)
+    file: Annotated[Path, Positional, arg(metavar="STUDY.toml")]
+    """The grid."""
+    out: Path = Path("runs/studies")
+    """Studies that share it share pretraining."""
+    cell: Annotated[int | None, unset("N")] = None
+    """Run only this cell, counting from 0, as a job of an array."""
+    list: Switch = False
+    """Check the study and list its cells, running nothing."""
+    dry_run: Switch = False
+    """Show each cell's steps, GPU memory and hours, timing a few steps; write nothing."""
 
-    from cgfast.study.runner import run_study
+    def run(self) -> int:
+        from cgfast.study.spec import Study
 
-    text, failures = run_study(spec, args.out, args.cell, args.list, args.dry_run)
-    print(text)
-    if failures:
-        note(f"cgfast: {failures} cell(s) failed; the same command tries them again")
-    return 1 if failures else 0
+        spec = Study(self.file)  # before importing torch, so that a mistake in it is reported at once
+
+        from cgfast.study.runner import planned
+
+        with planned(spec, self.out) as study:
+            if self.list:
+                cells = enumerate(study.finished().items())
+                rows = [(number, cell, "finished" if is_done else "") for number, (cell, is_done) in cells]
+                if is_first_rank():
+                    show_table([("cell", "", ""), *rows])
+                return 0
+            if self.dry_run:
+                projections = study.project(self.cell)
+                if is_first_rank():
+                    _show_projections(projections)
+                return 0
+            outcome = study.run(self.cell)
+        if is_first_rank():
+            print(outcome.tables.markdown())
+        if outcome.failures:
+            note(f"cgfast: {outcome.failures} cell(s) failed; the same command tries them again")
+        return 1 if outcome.failures else 0
+
+
+def _show_projections(projections: "list[CellProjection]") -> None:
+    rows: list[tuple[object, ...]] = [("cell", "", "steps", "GPU GB, estimated", "hours, projected")]
+    for each in projections:
+        figures = f"{each.steps:,}", f"{each.gpu_bytes / 1e9:,.2f}", f"{each.seconds / 3600:,.2f}"
+        rows.append((each.number, each.cell, *(figures if each.state == "left" else (each.state, "", ""))))
+    show_table(rows)
+    print()
+    show(
+        f"Time left: {duration(sum(each.seconds for each in projections))}, projected. "
+        "Fitting probes and baselines is not counted, and a cell that has begun counts whole."
+    )

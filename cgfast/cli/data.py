@@ -8,9 +8,10 @@ from tyro.conf import Positional, arg
 
 import cgfast
 from cgfast.cli.commands import as_flags
+from cgfast.cli.common import DataPaths, Paths, UsageError
 from cgfast.cli.terminal import show, show_json
-from cgfast.data.settings import ConvertSettings, InspectSettings, Switch, parsed_by, unset
-from cgfast.errors import CgfastError
+from cgfast.data.settings import ConvertSettings, InspectSettings
+from cgfast.flags import Switch, unset
 from cgfast.keywords import to_keywords
 from cgfast.text import some, table
 
@@ -18,14 +19,6 @@ if TYPE_CHECKING:
     from cgfast.data.inspection import Profile, Summary
 
 MOST_CLASSES = 30
-
-Paths = Annotated[tuple[Path, ...], parsed_by(lambda words: tuple(map(Path, words)), nargs="*")]
-
-
-class MissingPathError(CgfastError):
-    """tyro lets a list of paths be empty."""
-
-    exit_code = 2  # as for any command line that does not parse
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Convert:
 
     def run(self) -> None:
         if not self.more_paths:
-            raise MissingPathError("OUT is required; the order is: cgfast convert SRC OUT")
+            raise UsageError("OUT is required; the order is: cgfast convert SRC OUT")
         *sources, out = self.first_path, *self.more_paths
         for written in cgfast.convert(sources, out, **to_keywords(self.conversion)).datasets:
             classes = f"{len(written.classes):,} classes ({some(written.classes)})" if written.classes else "unlabelled"
@@ -52,7 +45,7 @@ class Convert:
 class Inspect:
     """Show what a dataset holds, its duplicates, and whether file metadata gives its classes away."""
 
-    paths: Annotated[Paths, Positional, unset("DATA [DATA ...]")]
+    paths: Positional[DataPaths]
     """Datasets, folders or manifests; with several, what they share is shown too."""
     inspection: InspectSettings
     json: Switch = False
@@ -60,7 +53,7 @@ class Inspect:
 
     def run(self) -> None:
         if not self.paths:
-            raise MissingPathError("DATA is required")
+            raise UsageError("DATA is required")
         facts = cgfast.inspect(self.paths, **to_keywords(self.inspection))
         if not self.json:
             for summary in (facts, *facts.others):

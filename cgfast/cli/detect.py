@@ -1,136 +1,137 @@
 """cgfast evaluate, cgfast predict and cgfast export."""
 
-import argparse
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
-from cgfast.cli.common import Args, Commands, command, figure, print_json, switch
-from cgfast.terminal import note, show, table
-from cgfast.text import csv_text, printable
+from tyro.conf import Positional, arg
+
+import cgfast
+from cgfast.cli.commands import as_flags
+from cgfast.cli.common import DataPaths, Paths, UsageError
+from cgfast.cli.terminal import note, show, show_json, show_table
+from cgfast.evaluation.settings import DetectorSettings, EvaluationSettings, VerdictSettings
+from cgfast.flags import Switch, unset
+from cgfast.keywords import to_keywords
+from cgfast.text import csv_text, figure
 
 if TYPE_CHECKING:
-    from cgfast.evaluation.detector import Detector
+    from cgfast.evaluation.detector import Prediction
+    from cgfast.evaluation.results import CrossValidation, Evaluation
+
+RunPath = Annotated[Path, Positional, arg(metavar="RUN")]
 
 
-def _detector_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("folder", metavar="RUN", type=Path, help="a run's folder")
-    add("--scoring", choices=("center", "ten", "tiled"), help="the crops to pool; default: the recipe's")
-    add("--false-alarm", metavar="RATE", type=float, help="flag this share of photos at most; needs --val-data")
-    add("--photo-class", metavar="NAME", help="the class of photographs, if its name is not a usual one")
-    add("--device", default="auto", help="cpu, cuda or cuda:N")
-    add("--precision", choices=("fp32", "bf16", "fp16", "auto"), default="fp32", help="half is faster, to 2 digits")
-
-
-def register(commands: Commands) -> None:
-    parser = command(commands, "evaluate", evaluate)
-    _detector_options(parser)
-    parser.add_argument("--data", nargs="+", required=True, help="labelled test images")
-    switch(parser, "--robustness", "also score after recompression, rescaling and noise")
-    switch(parser, "--allow-seen", "accept test images, or groups, that were trained on")
-    parser.add_argument("--report", metavar="FILE.html", type=Path, help="write a self-contained report")
-    switch(parser, "--overwrite", "replace the report")
-    switch(parser, "--json", "print one JSON object")
-
-    parser = command(commands, "predict", predict)
-    _detector_options(parser)
-    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="images, folders, manifests or datasets")
-    parser.add_argument("--heatmap", metavar="FOLDER", type=Path, help="draw there which regions look rendered")
-    switch(parser, "--overwrite", "replace heat maps")
-    formats = parser.add_mutually_exclusive_group()
-    switch(formats, "--json", "print one JSON object a line")
-    switch(formats, "--csv", "print CSV")
-
-    parser = command(commands, "export", export)
-    parser.add_argument("folder", metavar="RUN", type=Path, help="a run's folder")
-    parser.add_argument(
-        "out", metavar="OUT", type=Path, help=".onnx for the detector; .safetensors or .pth for its backbone"
-    )
-    switch(parser, "--overwrite", "replace OUT")
-
-
-def _load(args: Args) -> "Detector":
-    from cgfast.evaluation.detector import Detector
-
-    detector = Detector.load(args.folder, args.device, args.scoring, args.precision)
-    if detector.card.step < detector.card.steps:
-        note(f"{args.folder} is paused at step {detector.card.step:,} of {detector.card.steps:,}")
-    return detector
-
-
-def evaluate(args: Args) -> None:
+@dataclass(frozen=True)
+class Evaluate:
     """Score a run on labelled images that it has not seen."""
-    from cgfast.data.opening import open_dataset
-    from cgfast.evaluation import evaluate as evaluation
-    from cgfast.files import check_new
 
-    if args.report:
-        check_new(args.report, args.overwrite)
-    detector = _load(args)
-    outcome = evaluation.evaluate(
-        detector,
-        open_dataset(args.data, "test"),
-        allow_seen=args.allow_seen,
-        robustness=args.robustness,
-        false_alarm=args.false_alarm,
-        photo=args.photo_class,
-    )
-    (print_json if args.json else print_results)(outcome.results)
-    if args.report:
-        from cgfast.evaluation.report import write_report
+    folder: RunPath
+    """A run's folder."""
+    evaluation: EvaluationSettings
+    data: DataPaths = ()
+    """Labelled test images (required)."""
+    json: Switch = False
+    """Print one JSON object."""
 
-        write_report(outcome, args.report)
-        note(f"wrote {args.report}")
+    def run(self) -> None:
+        if not self.data:
+            raise UsageError("`data` is required")
+        results = cgfast.evaluate(self.folder, self.data, **to_keywords(self.evaluation))
+        if self.json:
+            show_json(results.as_json())
+        else:
+            show_scores(results)
 
 
-def print_results(results: dict[str, Any]) -> None:
+def show_scores(results: "Evaluation | CrossValidation") -> None:
     from cgfast.evaluation import summary
 
     for name, value in summary.headline(results):
         show(f"{name + ':':22}{value}")
-    for header, *rows in (summary.class_table(results), summary.robustness_table(results)):
-        if rows:
-            print("\n" + table(header, rows))
+    for rows in summary.tables(results):
+        print()
+        show_table(rows)
     for caution in summary.cautions(results):
-        print("\n" + printable(caution))
+        print()
+        show(as_flags(caution))
 
 
-def predict(args: Args) -> int:
+@dataclass(frozen=True)
+class Predict:
     """Judge images. A file that cannot be read is reported, the rest go on, and the exit code is 1."""
-    detector = _load(args)
-    if args.heatmap:
-        from cgfast.evaluation.heatmap import write_heatmaps
 
-        write_heatmaps(detector, args.paths, args.heatmap, args.photo_class, args.overwrite)
-    failures, widths = 0, [max(5, *map(len, detector.classes)), *(max(5, len(name)) for name in detector.classes)]
+    folder: RunPath
+    """A run's folder."""
+    paths: Annotated[Paths, Positional, unset("PATH [PATH ...]")]
+    """Images, folders, manifests or datasets."""
+    detector: DetectorSettings
+    verdict: VerdictSettings
+    heatmap: Annotated[Path | None, unset("FOLDER")] = None
+    """Draw there which regions look rendered."""
+    overwrite: Switch = False
+    """Replace heat maps."""
+    json: Switch = False
+    """Print one JSON object a line."""
+    csv: Switch = False
+    """Print CSV."""
 
-    def line(cells: list[str], last: str) -> None:
-        show("  ".join([*(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), last]))
+    def run(self) -> int:
+        if not self.paths:
+            raise UsageError("PATH is required")
+        if self.json and self.csv:
+            raise UsageError("give one of `json` and `csv`")
+        detector = cgfast.Detector.load(self.folder, **to_keywords(self.detector))
+        if self.heatmap:
+            from cgfast.evaluation.heatmap import write_heatmaps
 
-    for number, each in enumerate(detector.stream(args.paths, args.false_alarm, args.photo_class)):
-        if not number and args.csv:
-            sys.stdout.write(csv_text([("path", "label", *detector.classes, "warning")]))
-        elif not number and not args.json:
-            line(["label", *detector.classes], "path")
-        if each.error:
-            failures += 1
-            note(f"cgfast: {each.path}: {each.error}")
-        elif args.json:
-            print_json({key: value for key, value in asdict(each).items() if value is not None})
-        elif args.csv:
-            sys.stdout.write(csv_text([(each.path, each.label, *each.probabilities.values(), each.warning or "")]))
+            write_heatmaps(detector, self.paths, self.heatmap, self.verdict.photo_class, self.overwrite)
+        widths = [max(5, *map(len, detector.classes)), *(max(5, len(name)) for name in detector.classes)]
+        failures = 0
+        for number, prediction in enumerate(detector.stream(self.paths, **to_keywords(self.verdict))):
+            if number == 0:  # not sooner, so that a refusal prints no header
+                self._show_header(detector.classes, widths)
+            if prediction.error:
+                failures += 1
+                note(f"cgfast: {prediction.path}: {prediction.error}")
+            else:
+                self._show_row(prediction, widths)
+        return 1 if failures else 0
+
+    def _show_header(self, classes: list[str], widths: list[int]) -> None:
+        if self.csv:
+            sys.stdout.write(csv_text([("path", "label", *classes, "warning")]))
+        elif not self.json:
+            _show_aligned(["label", *classes], widths, "path")
+
+    def _show_row(self, prediction: "Prediction", widths: list[int]) -> None:
+        path, label, probabilities = prediction.path, prediction.label, prediction.probabilities.values()
+        if self.json:
+            show_json({key: value for key, value in asdict(prediction).items() if value is not None})
+        elif self.csv:
+            sys.stdout.write(csv_text([(path, label, *probabilities, prediction.warning or "")]))
         else:
-            line(
-                [str(each.label), *map(figure, each.probabilities.values())],
-                f"{each.path}" + f"  ({each.warning})" * bool(each.warning),
-            )
-    return 1 if failures else 0
+            last = f"{path}  ({prediction.warning})" if prediction.warning else str(path)
+            _show_aligned([str(label), *map(figure, probabilities)], widths, last)
 
 
-def export(args: Args) -> None:
+def _show_aligned(cells: list[str], widths: list[int], last: str) -> None:
+    show("  ".join([*(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), last]))
+
+
+@dataclass(frozen=True)
+class Export:
     """Write a run's backbone for torchvision or timm, or its whole detector as ONNX."""
-    from cgfast.evaluation.export import export_run
 
-    show(export_run(args.folder, args.out, args.overwrite))
+    folder: RunPath
+    """A run's folder."""
+    out: Annotated[Path, Positional, arg(metavar="OUT")]
+    """Ends in .onnx for the detector, or in .safetensors or .pth for its backbone."""
+    overwrite: Switch = False
+    """Replace OUT."""
+
+    def run(self) -> None:
+        from cgfast.evaluation.export import export_run
+
+        show(export_run(self.folder, self.out, self.overwrite))

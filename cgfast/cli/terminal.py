@@ -2,19 +2,30 @@
 
 import json
 import logging
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from cgfast.cli.commands import as_flags
 from cgfast.log import log
 from cgfast.progress import Draw, progress_bars
-from cgfast.text import printable
+from cgfast.text import printable, table
 
 
 def show(result: str) -> None:
     print(printable(result))
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    """The first row is the header."""
+    print(table(rows[0], rows[1:]))
+
+
+def is_first_rank() -> bool:
+    """Under torchrun every process has the results, and one prints them."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK") == "0"
 
 
 def show_json(value: Any) -> None:

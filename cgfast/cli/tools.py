@@ -12,8 +12,8 @@ from tyro.conf import Positional, arg
 
 from cgfast.bench.settings import Settings
 from cgfast.cli.terminal import show, show_json
-from cgfast.data.settings import Switch, unset
-from cgfast.keywords import from_keywords, to_keywords
+from cgfast.flags import Switch, unset
+from cgfast.keywords import rechecked
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Bench:
     def run(self) -> None:
         from cgfast.bench.timing import as_text
 
-        settings = from_keywords(Settings, to_keywords(self.timing))  # tyro does not check the limits
+        settings = rechecked(self.timing)
         with redirect_stdout(sys.stderr):  # some peers print
             results = import_module(f"cgfast.bench.{self.suite}").run(settings)
         if self.json:

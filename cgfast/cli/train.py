@@ -1,94 +1,114 @@
-"""cgfast train, whose flags are the fields of Config."""
+"""cgfast train."""
 
-import argparse
 import sys
-from dataclasses import fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from cgfast.cli.common import Args, Commands, command, figure, switch
-from cgfast.cli.detect import print_results
-from cgfast.runs.config import Config, flag, read_settings, value_type
-from cgfast.terminal import duration, show, table
+from tyro.conf import Positional
+
+from cgfast.cli.commands import flag
+from cgfast.cli.common import DataPaths, UsageError
+from cgfast.cli.detect import show_scores
+from cgfast.cli.terminal import is_first_rank, show, show_table
+from cgfast.flags import Switch, unset
+from cgfast.keywords import checked, from_keywords, to_keywords
+from cgfast.text import duration, figure
+from cgfast.train.config_file import read_config
+from cgfast.train.settings import Settings, Stage
 
 if TYPE_CHECKING:
     from cgfast.train.dry_run import Outline
+    from cgfast.train.outcome import Run
+    from cgfast.train.request import Request
 
 
-def register(commands: Commands) -> None:
-    parser = command(commands, "train", train)
-    for each in fields(Config):
-        kind, choices = value_type(each.type), each.metadata["choices"] or None
-        options: dict[str, Any] = {"help": each.metadata["help"], "default": None}
-        if each.name == "stage":
-            parser.add_argument("stage", nargs="?", choices=choices, **options)
-        elif kind is bool:
-            action = argparse.BooleanOptionalAction if each.default is None else "store_true"
-            parser.add_argument(flag(each.name), action=action, **options)
-        elif kind is list:
-            parser.add_argument(flag(each.name), action="extend", nargs="+", metavar="DATA", **options)
-        else:
-            metavar = None if choices else {int: "N", float: "X"}.get(kind, "NAME")
-            parser.add_argument(flag(each.name), type=kind, choices=choices, metavar=metavar, **options)
-    parser.add_argument("--config", type=Path, metavar="FILE", help="a run's config.json; flags override it")
-    switch(parser, "--dry-run", "show the settings, steps, GPU memory and hours, timing a few steps; write nothing")
-    parser.set_defaults(complain=parser.error)
-
-
-def train(args: Args) -> None:
+@dataclass(frozen=True)
+class Train:
     """Pretrain, fit a linear probe or fine-tune; `torchrun -m cgfast.train` does it in several processes."""
-    settings = {each.name: value for each in fields(Config) if (value := getattr(args, each.name)) is not None}
-    settings = read_settings(args.config, settings) if args.config else settings
-    for name in ("stage", "data", "out"):
-        if name not in settings:
-            args.complain(f"{flag(name)} is required")
-    config = Config(**settings)
-    if args.dry_run:
-        _dry_run(config)
-        return
 
-    from cgfast.train import launch
+    stage: Annotated[Stage | None, Positional, unset()] = None
+    """What to train."""
+    data: DataPaths = ()
+    """Training images: datasets, folders or manifests."""
+    val_data: DataPaths = ()
+    """Validation images; for pretext, a tenth of the training images by default."""
+    out: Annotated[Path | None, unset()] = None
+    """The run's folder; an unfinished run in it carries on."""
+    overwrite: Switch = False
+    """Discard the run in that folder, and start again."""
+    config: Annotated[Path | None, unset("FILE")] = None
+    """A run's config.json, whose settings the flags override."""
+    dry_run: Switch = False
+    """Show the settings, steps, GPU memory and hours, timing a few steps; write nothing."""
+    training: Settings = field(default_factory=Settings)
 
-    results = launch.train(config) or {}
-    if "folds" in results:
-        keys = ("accuracy", "balanced_accuracy", "auc")
-        rows = [(fold["held_out"], fold["samples"], *(figure(fold[key]) for key in keys)) for fold in results["folds"]]
-        print(table(("held out", "images", "accuracy", "balanced", "AUC"), rows), end="\n\n")
-        print_results(results)
-    elif "val_accuracy" in results:
-        show(f"Accuracy on held-out images: {figure(results['val_accuracy'])}")
-        if by_class := results.get("val_accuracy_by_class"):
-            print(table(("class", "accuracy"), [(name, figure(value)) for name, value in by_class.items()]))
+    def saved_defaults(self) -> Self | None:
+        if self.config is None:
+            return None
+        saved = read_config(self.config)
+        stage = checked("stage", saved.pop("stage", None), Stage | None)
+        settings = {
+            name: value for name, value in saved.items() if name not in ("data", "val_data", "out", "overwrite")
+        }
+        return type(self)(stage, training=from_keywords(Settings, settings))
 
+    def run(self) -> None:
+        if self.stage is None:
+            raise UsageError("a stage is required: pretext, linear or finetune")
+        from cgfast.train.launch import train
+        from cgfast.train.request import make_request
 
-def _dry_run(config: Config) -> None:
-    from cgfast.train import launch
-
-    with launch.dry_run(config) as (dry_run, ranks):
-        outline = dry_run.outline()
-        if ranks.leads:
-            _print_outline(outline)  # before timing, which is what may run out of memory
-        if not outline.steps_left:
-            ranks.say(f"{config.out} has nothing left to train")
+        given: dict[str, Any] = {"data": self.data or None, "val_data": self.val_data or None, "out": self.out}
+        request = make_request(
+            self.stage, config=self.config, overwrite=self.overwrite or None, **given, **to_keywords(self.training)
+        )
+        if self.dry_run:
+            _show_dry_run(request)
             return
-        ranks.say("timing a few steps")
-        pace = dry_run.pace()
-    if ranks.leads:
-        rates = [f"{outline.batch_size / step_s:,.1f}" for *_, step_s in pace.phases]
-        if rates:
-            show(f"Training speed: {', then '.join(rates)} images a second, measured here")
-        without = "" if rates else ", without fitting the head"
-        show(f"Time left: {duration(dry_run.seconds(pace))}, projected{without}")
+        run = train(request)
+        if is_first_rank():
+            _show_run(run)
 
 
-def _print_outline(outline: "Outline") -> None:
+def _show_run(run: "Run") -> None:
+    from cgfast.evaluation.summary import fold_table
+
+    if run.cross_validation:
+        show_table(fold_table(run.cross_validation))
+        print()
+        show_scores(run.cross_validation)
+    elif "val_accuracy" in run.metrics:
+        show(f"Accuracy on held-out images: {figure(run.metrics['val_accuracy'])}")
+        if by_class := run.metrics.get("val_accuracy_by_class"):
+            show_table([("class", "accuracy"), *((name, figure(value)) for name, value in by_class.items())])
+
+
+def _show_dry_run(request: "Request") -> None:
+    from cgfast.train.launch import dry_run
+
+    with dry_run(request) as rehearsed:
+        outline = rehearsed.outline()
+        if is_first_rank():
+            _show_outline(outline)  # before timing, which is what may run out of memory
+        projection = rehearsed.project(outline)
+    if not is_first_rank() or not outline.steps_left:
+        return
+    if rates := [f"{rate:,.1f}" for rate in projection.images_per_second]:
+        show(f"Training speed: {', then '.join(rates)} images a second, measured here")
+    without = "" if rates else ", without fitting the head"
+    show(f"Time left: {duration(projection.seconds_left)}, projected{without}")
+
+
+def _show_outline(outline: "Outline") -> None:
     rows = [
-        (flag(name), " ".join(value) if isinstance(value, list) else value)
+        (name if name == "stage" else flag(name), " ".join(value) if isinstance(value, list) else value)
         for name, value in outline.settings.items()
         if value is not None
     ]
-    print(table(("setting", "value"), rows), end="\n\n")
+    show_table([("setting", "value"), *rows])
     folds = f" in this fold, one of {outline.runs}" if outline.runs > 1 else ""
+    print()
     show(f"Images: {outline.training_images:,} to train on and {outline.validation_images:,} to validate on{folds}")
     show(f"Steps: {outline.steps_left:,} to take, of {outline.steps:,} in all, on {outline.ranks} rank(s)")
     show(f"Samples: {outline.samples_left:,} in those steps")

@@ -1,10 +1,8 @@
-"""Checking what callers give the public functions, so that a mistake is a CgfastError."""
+"""What the public functions take as data: paths, open datasets, and lists of those."""
 
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
-from inspect import signature
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +12,6 @@ from cgfast.keywords import checked
 
 PathLike = str | os.PathLike[str]
 Data = Dataset | PathLike | Iterable[Dataset | PathLike]
-
-
-def refusing_wrong_calls[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """For an argument that is missing, unknown or one too many."""
-    expected = signature(function)
-
-    @wraps(function)
-    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        try:
-            expected.bind(*arguments, **keywords)
-        except TypeError as error:
-            raise CgfastError(f"{function.__name__}({', '.join(expected.parameters)}): {error}") from None
-        return function(*arguments, **keywords)
-
-    return call
 
 
 def paths_or_datasets(name: str, data: Any) -> list[Path | Dataset]:

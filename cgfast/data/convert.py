@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cgfast.data.arguments import Data, PathLike, paths_or_datasets, refusing_wrong_calls
+from cgfast.data.arguments import Data, PathLike, paths_or_datasets
 from cgfast.data.completeness import check_complete, incomplete
 from cgfast.data.dataset import Dataset
 from cgfast.data.dividing import assign_splits, count_shared, fraction_of, leaks_between
@@ -29,7 +29,7 @@ from cgfast.data.store.shards import ShardWriter
 from cgfast.data.store.spool import Spool
 from cgfast.errors import CgfastError
 from cgfast.files import write_text
-from cgfast.keywords import checked, from_keywords
+from cgfast.keywords import checked, from_keywords, refusing_wrong_calls
 from cgfast.log import log
 from cgfast.text import csv_text, some
 

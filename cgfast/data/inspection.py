@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cgfast.data import audit, shortcuts
-from cgfast.data.arguments import Data, path_of, paths_or_datasets, refusing_wrong_calls
+from cgfast.data.arguments import Data, path_of, paths_or_datasets
 from cgfast.data.dataset import JPEG, RAW, Dataset
 from cgfast.data.decode import FORMATS
 from cgfast.data.opening import open_splits
@@ -20,7 +20,7 @@ from cgfast.data.sources.source import SourceOptions
 from cgfast.data.splits import SPLITS
 from cgfast.errors import CgfastError
 from cgfast.files import check_new, write_text
-from cgfast.keywords import from_keywords
+from cgfast.keywords import from_keywords, refusing_wrong_calls
 from cgfast.log import log
 from cgfast.text import csv_text
 

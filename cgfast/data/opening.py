@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cgfast.data.arguments import Data, paths_or_datasets, refusing_wrong_calls
+from cgfast.data.arguments import Data, paths_or_datasets
 from cgfast.data.dataset import JPEG, OTHER, Dataset, concatenate
 from cgfast.data.ingest import Ingester, listing
 from cgfast.data.processing import Processing
@@ -17,7 +17,7 @@ from cgfast.data.store.beton import read_beton
 from cgfast.data.store.destination import finish_replacing
 from cgfast.data.store.shards import read_shards
 from cgfast.errors import CgfastError
-from cgfast.keywords import checked
+from cgfast.keywords import checked, refusing_wrong_calls
 from cgfast.log import log
 from cgfast.outputs import CATALOG
 

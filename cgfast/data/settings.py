@@ -1,31 +1,15 @@
 """The settings of `convert` and `inspect`: their keywords, and the flags of their commands. Quick to import."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
-from tyro.conf import FlagCreatePairsOff, UseAppendAction, arg
-from tyro.constructors import PrimitiveConstructorSpec
+from tyro.conf import UseAppendAction, arg
 
 from cgfast.data.formats.limits import MAX_SIDE
-
-
-def unset(metavar: str | None = None) -> Any:
-    """For --help: what to call the value of a setting whose default is not worth showing."""
-    return arg(metavar=metavar, help_behavior_hint="")
-
-
-Switch = Annotated[bool, FlagCreatePairsOff, unset()]
-
-
-def parsed_by(parse: Callable[[list[str]], tuple[Any, ...]], nargs: int | Literal["*"]) -> Any:
-    """Shows tyro a bare tuple. To check a `tuple[X, ...]` it imports typeguard, which doubles the time of --help."""
-    spec = PrimitiveConstructorSpec(nargs, "", parse, lambda value: isinstance(value, tuple), lambda value: [])
-    bare_tuple: Any = Annotated[tuple, spec]
-    return arg(constructor=bare_tuple)
+from cgfast.flags import Switch, parsed_by, unset
 
 
 def _shares(words: list[str]) -> tuple[float, ...]:

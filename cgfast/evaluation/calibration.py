@@ -32,10 +32,10 @@ def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
     return float(TEMPERATURES[np.argmin(losses)])
 
 
-def photo_class(classes: Sequence[str], name: str | None) -> int | None:
+def find_photo_class(classes: Sequence[str], name: str | None) -> int | None:
     """The class that should raise no alarm: the one named, or the one with a usual name for photographs."""
     if name is not None:
-        check_choice("--photo-class", name, classes)
+        check_choice("`photo_class`", name, classes)
         return classes.index(name)
     found = [number for number, each in enumerate(classes) if names_photos(each) or each.lower() == "none"]
     return found[0] if len(found) == 1 else None
@@ -43,8 +43,6 @@ def photo_class(classes: Sequence[str], name: str | None) -> int | None:
 
 def threshold_at(photo_scores: np.ndarray, rate: float) -> float:
     """The score that a new photo from the same source exceeds with probability `rate` at most (split conformal)."""
-    if not 0 < rate < 1:
-        raise CgfastError(f"--false-alarm is a rate between 0 and 1, such as 0.05, not {rate}")
     rank = math.ceil((len(photo_scores) + 1) * (1 - rate) - 1e-9)
     if rank > len(photo_scores):
         raise CgfastError(

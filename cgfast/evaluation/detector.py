@@ -10,19 +10,23 @@ import numpy as np
 import torch
 
 from cgfast.data.processing import Processing
-from cgfast.errors import CgfastError, check_choice
-from cgfast.evaluation.calibration import photo_class, threshold_at, with_temperature
+from cgfast.errors import CgfastError
+from cgfast.evaluation.calibration import find_photo_class, threshold_at, with_temperature
 from cgfast.evaluation.inputs import Input, expand
+from cgfast.evaluation.settings import DetectorSettings, VerdictSettings
 from cgfast.files import load_arrays
+from cgfast.keywords import checked, from_keywords
 from cgfast.loading.pooling import over_views
 from cgfast.loading.transfer import resolve_device
-from cgfast.loading.views import SCORINGS, views_of
-from cgfast.models.importing import load_safely
+from cgfast.loading.views import views_of
+from cgfast.log import log
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Weights
 from cgfast.models.precision import choose_dtype
+from cgfast.runs.card import BASELINE, Card
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import Card, open_model
+from cgfast.runs.model_file import model_path, read_model
+from cgfast.text import some
 
 SIZE_MARGIN = 2  # a short side this many times beyond those of the training images is flagged
 
@@ -37,6 +41,14 @@ class Prediction:
     """Why the image could not be read; there is then no label."""
 
 
+@dataclass(frozen=True)
+class Threshold:
+    """An image is called a photo unless the other classes together have more than this probability."""
+
+    photo_class: int
+    probability: float
+
+
 class Classifier(Protocol):
     batch_size: int
 
@@ -49,7 +61,6 @@ class Classifier(Protocol):
 
 class CropClassifier:
     def __init__(self, frozen: Frozen, card: Card, scoring: str) -> None:
-        check_choice("--scoring", scoring, SCORINGS)
         self.frozen, self.size, self.scoring = frozen, card.size, scoring
         # Pretext training manipulates after it resizes, so resizing a suspect image would erase what it looks for.
         self.crop = "native" if card.task else card.crop
@@ -63,10 +74,12 @@ class CropClassifier:
 
 
 class Detector:
+    """A trained run that judges images. Make one with `Detector.load`."""
+
     def __init__(self, classifier: Classifier, card: Card, folder: RunFolder, scoring: str) -> None:
         self.classifier, self.card, self.folder, self.scoring = classifier, card, folder, scoring
         self.classes = card.classes
-        self.processing = Processing(**card.processing)
+        self.processing = Processing(card.processing.get("short_side"), card.processing.get("jpeg_quality"))
         self.temperature = card.temperature if scoring == card.scoring else None
         """Calibration holds only for the scoring that it was fitted with."""
 
@@ -79,13 +92,20 @@ class Detector:
         precision: str = "fp32",
     ) -> Self:
         """`scoring` is "center", "ten" or "tiled"; by default, the one that the run's recipe chose."""
-        where, (path, card) = resolve_device(device), open_model(Path(run))
+        from_keywords(DetectorSettings, {"device": device or "auto", "scoring": scoring, "precision": precision})
+        where, path = resolve_device(device), model_path(checked("run", run, Path))
+        weights, card = read_model(path)
+        folder = RunFolder(path.parent)
         card.check_judges_images()
-        if card.stage == "baseline":
-            from cgfast.baselines.saved import Baseline
+        if card.is_paused:
+            log.warning(f"{folder.path} is paused at step {card.step:,} of {card.steps:,}")
+        if card.stage != BASELINE:
+            return cls.of_weights(weights, card, folder, where, scoring, precision)
+        if scoring not in (None, card.scoring):
+            raise CgfastError("a baseline sees each image whole, so it takes no `scoring`")
+        from cgfast.baselines.saved import Baseline
 
-            return cls(Baseline.load(path, card, where, precision), card, RunFolder(path.parent), card.scoring)
-        return cls.of_weights(load_safely(path), card, RunFolder(path.parent), where, scoring, precision)
+        return cls(Baseline.of_weights(weights, card, where, precision), card, folder, card.scoring)
 
     @classmethod
     def of_weights(
@@ -101,20 +121,24 @@ class Detector:
         scoring = scoring or card.scoring
         return cls(CropClassifier(frozen, card, scoring), card, folder, scoring)
 
-    def predict(self, images: Any, false_alarm: float | None = None, photo: str | None = None) -> list[Prediction]:
+    def predict(
+        self, images: Any, false_alarm: float | None = None, photo_class: str | None = None
+    ) -> list[Prediction]:
         """Judge a file, a folder, a dataset, an array or a Pillow image, or any iterable of them.
 
-        The label is the likeliest class. With `false_alarm`, it is instead the photo class (named by `photo`,
+        The label is the likeliest class. With `false_alarm`, it is instead the photo class (named by `photo_class`,
         unless its name is a usual one) for all but that share of photographs.
         """
-        return list(self.stream(images, false_alarm, photo))
+        return list(self.stream(images, false_alarm, photo_class))
 
-    def stream(self, images: Any, false_alarm: float | None = None, photo: str | None = None) -> Iterator[Prediction]:
+    def stream(
+        self, images: Any, false_alarm: float | None = None, photo_class: str | None = None
+    ) -> Iterator[Prediction]:
         """`predict`, one result at a time and in bounded memory."""
-        rule = None if false_alarm is None else self.threshold(false_alarm, photo)
+        threshold = self.threshold(false_alarm, photo_class)
         for prediction, probabilities in self.score(expand(images, self.processing)):
             if probabilities is not None:
-                prediction.label = self.classes[decide(probabilities[None], rule)[0]]
+                prediction.label = self.classes[decide(probabilities[None], threshold)[0]]
                 prediction.probabilities = dict(zip(self.classes, probabilities.tolist(), strict=True))
             yield prediction
 
@@ -126,7 +150,16 @@ class Detector:
     def score(self, inputs: Iterable[Input]) -> Iterator[tuple[Prediction, np.ndarray | None]]:
         """Each input's path, warning or error, and its probabilities: the mean over its views, then calibrated."""
         for prediction, rows in over_views(inputs, self._prepare, self.classifier, self.classifier.batch_size):
-            yield prediction, None if rows is None else with_temperature(rows.mean(0), self.temperature)
+            yield prediction, None if rows is None else self.checked(with_temperature(rows.mean(0), self.temperature))
+
+    def checked(self, probabilities: np.ndarray) -> np.ndarray:
+        """The likeliest class of NaNs would be the first, and pass for a verdict."""
+        if not np.isfinite(probabilities).all():
+            raise CgfastError(
+                f"the model of {self.folder.path} gives values that are not finite, so there is no verdict: "
+                "its weights are unsound, or overflow at this `precision`"
+            )
+        return probabilities
 
     def _prepare(self, item: Input) -> tuple[Prediction, np.ndarray | None]:
         try:
@@ -142,27 +175,32 @@ class Detector:
         return Prediction(item.path, warning=warning), self.classifier.views(pixels)
 
     def photo_class(self, name: str | None = None) -> int:
-        if (number := photo_class(self.classes, name)) is None:
-            raise CgfastError(f"which class holds the photographs ({', '.join(self.classes)})? Give --photo-class")
+        if (number := find_photo_class(self.classes, name)) is None:
+            raise CgfastError(f"which class holds the photographs ({some(self.classes, 12)})? Give `photo_class`")
         return number
 
-    def threshold(self, false_alarm: float, photo: str | None = None) -> tuple[int, float]:
-        """The photo class, and the probability of the others together above which an image is not called a photo."""
-        number = self.photo_class(photo)
+    def threshold(self, false_alarm: float | None, photo_class: str | None = None) -> Threshold | None:
+        """The one that keeps to a rate of false alarms, if a rate is given."""
+        from_keywords(VerdictSettings, {"false_alarm": false_alarm, "photo_class": photo_class})
+        if false_alarm is None:
+            find_photo_class(self.classes, photo_class)
+            return None
+        number = self.photo_class(photo_class)
         if self.temperature is None or not self.folder.validation.is_file():
-            raise CgfastError("a false-alarm rate needs a run that was trained with --val-data, and its own scoring")
+            raise CgfastError("a false-alarm rate needs a run that was trained with `val_data`, and its own scoring")
         saved = load_arrays(self.folder.validation)
-        return number, threshold_at(_alarm(saved["probabilities"][saved["labels"] == number], number), false_alarm)
+        photo_alarms = _alarm(saved["probabilities"][saved["labels"] == number], number)
+        return Threshold(number, threshold_at(photo_alarms, false_alarm))
 
 
-def _alarm(probabilities: np.ndarray, photo: int) -> np.ndarray:
-    return np.delete(probabilities, photo, 1).sum(1)
+def _alarm(probabilities: np.ndarray, photo_class: int) -> np.ndarray:
+    return np.delete(probabilities, photo_class, 1).sum(1)
 
 
-def decide(probabilities: np.ndarray, rule: tuple[int, float] | None) -> np.ndarray:
-    """The likeliest classes, or those that a rule from `Detector.threshold` gives."""
-    if rule is None:
+def decide(probabilities: np.ndarray, threshold: Threshold | None) -> np.ndarray:
+    """The likeliest classes, or those that the threshold gives."""
+    if threshold is None:
         return probabilities.argmax(1)
-    photo, threshold = rule
+    photo = threshold.photo_class
     others = np.where(np.arange(probabilities.shape[1]) == photo, -1, probabilities)
-    return np.where(_alarm(probabilities, photo) > threshold, others.argmax(1), photo)
+    return np.where(_alarm(probabilities, photo) > threshold.probability, others.argmax(1), photo)

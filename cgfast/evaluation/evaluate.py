@@ -1,146 +1,148 @@
-"""`cgfast evaluate`: a detector's score on labelled images that it has not seen."""
+"""`cgfast.evaluate`: a detector's score on labelled images that it has not seen."""
 
-from dataclasses import dataclass
-from functools import partial
+import os
 from typing import Any
 
 import numpy as np
 
 from cgfast.data import shortcuts
-from cgfast.data.audit import found_in
-from cgfast.data.dataset import Dataset
+from cgfast.data.arguments import Data
+from cgfast.data.opening import open_dataset
+from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError
-from cgfast.evaluation.detector import CropClassifier, Detector, decide
-from cgfast.evaluation.inputs import Input
-from cgfast.evaluation.metrics import measure
-from cgfast.evaluation.robustness import SWEEP, Change
-from cgfast.loading.loader import Loader
+from cgfast.evaluation.detector import Detector, Threshold, decide
+from cgfast.evaluation.history import read_history
+from cgfast.evaluation.metrics import Scores, measure
+from cgfast.evaluation.results import ChangedScores, Evaluation, Overlap, Verdicts
+from cgfast.evaluation.robustness import SWEEP
+from cgfast.evaluation.scoring import score_images, score_pretext
+from cgfast.evaluation.settings import DetectorSettings, EvaluationSettings
+from cgfast.files import check_new
+from cgfast.keywords import from_keywords, keyword_types, refusing_wrong_calls, to_keywords
+from cgfast.log import log
+from cgfast.manipulations.description import describe, rebuild
 from cgfast.manipulations.task import PretextTask
-from cgfast.runs.seen import Seen
-from cgfast.terminal import Progress
-from cgfast.text import some
+
+ACCEPT_ANYWAY = "add `allow_seen=True`"
 
 
-@dataclass
-class Evaluation:
-    data: Dataset
-    indices: np.ndarray
-    """The image behind each row of the others."""
-    labels: np.ndarray
-    probabilities: np.ndarray
-    guesses: np.ndarray
-    results: dict[str, Any]
-
-
-def score_images(detector: Detector, data: Dataset, indices: np.ndarray, change: Change | None = None) -> np.ndarray:
-    """Probabilities for some images of a dataset. A changed image is a new file, and is processed as one."""
-    steps = detector.processing if change else detector.processing.remaining(data.processing, data.name)
-
-    def load(index: int) -> np.ndarray:
-        return change(data.image(index), index) if change else data.image(index)
-
-    inputs = (Input(data.paths[index], partial(load, index), steps) for index in indices.tolist())
-    rows = []
-    with Progress("scoring", len(indices)) as progress:
-        for prediction, probabilities in detector.score(inputs):
-            if probabilities is None:
-                raise CgfastError(f"cannot score {prediction.path}: {prediction.error}")
-            rows.append(probabilities)
-            progress.advance()
-    return np.stack(rows)
-
-
-def _score_pretext(detector: Detector, data: Dataset, indices: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Every manipulation of one seeded crop of every image, drawn as in training."""
-    card, classifier = detector.card, detector.classifier
-    assert card.task and isinstance(classifier, CropClassifier)
-    task, frozen = PretextTask(card.task), classifier.frozen
-    loader = Loader.for_testing(
-        data.matching(detector.processing),
-        classifier.batch_size,
-        card.size,
-        card.crop,
-        frozen.device,
-        indices,
-        world_size=1,
-    )
-    parts = []
-    with Progress("scoring", len(indices)) as progress:
-        for batch in loader:
-            for plan in task.each_class(batch.seeds):
-                parts.append(
-                    (batch.indices.cpu(), plan.labels.cpu(), frozen.probabilities(task.apply(batch.images, plan)))
-                )
-            progress.advance(len(batch.indices))
-    return tuple(np.concatenate([part.numpy() for part in column]) for column in zip(*parts, strict=True))
-
-
-def _overlap(detector: Detector, data: Dataset, indices: np.ndarray, allowed: bool) -> dict[str, int] | None:
-    if not detector.folder.seen.is_file():
-        if allowed:
-            return None
-        raise CgfastError(f"{detector.folder.seen} is missing, so overlap cannot be checked; add --allow-seen")
-    seen = Seen.load(detector.folder)
-    same, related = (
-        indices[found_in(data.records[indices], seen.digests)],
-        indices[seen.has_groups(data.groups, indices)],
-    )
-    for found, what in (
-        (same, "were in the training set"),
-        (related, "belong to groups that were in the training set"),
-    ):
-        if len(found) and not allowed:
-            raise CgfastError(
-                f"{len(found):,} of the {len(indices):,} test images {what} "
-                f"({some((data.paths[i] for i in found), 3)}), "
-                "so the score would flatter. Test on others (cgfast convert --split), or add --allow-seen"
-            )
-    calibrated = found_in(data.records[indices], seen.validation_digests).sum()
-    return {"training_images": len(same), "training_groups": len(related), "validation_images": int(calibrated)}
-
-
+@refusing_wrong_calls
 def evaluate(
-    detector: Detector,
-    data: Dataset,
-    indices: np.ndarray | None = None,
-    *,
-    allow_seen: bool = False,
-    robustness: bool = False,
-    false_alarm: float | None = None,
-    photo: str | None = None,
-    metadata: bool = True,
+    run: Detector | str | os.PathLike[str], data: Data, *, task: PretextTask | None = None, **keywords: Any
 ) -> Evaluation:
-    """A pretext run is scored on its own task, with the images taken as unlabelled photos."""
-    indices = np.arange(len(data)) if indices is None else indices
-    pretext = bool(detector.card.task)
-    if pretext and (robustness or false_alarm is not None):
-        raise CgfastError("--robustness and --false-alarm are for detectors, and this is a pretext run")
-    labels = indices if pretext else data.labels_as(detector.classes, indices)[indices]
-    rule = None if false_alarm is None else detector.threshold(false_alarm, photo)
-    overlap = _overlap(detector, data, indices, allow_seen)
-    if rule and overlap and overlap["validation_images"] and not allow_seen:
-        raise CgfastError("these images chose the threshold, as --val-data; test on others, or add --allow-seen")
-    if pretext:
-        indices, labels, probabilities = _score_pretext(detector, data, indices)
+    """Score a run, or a loaded detector, on labelled images. The keywords are the fields of `EvaluationSettings`.
+
+    A pretext run is scored on its own task, with the images taken as photos. If that task has manipulations that were
+    defined in Python, give it again as `task`.
+    """
+    settings = from_keywords(EvaluationSettings, keywords)
+    if settings.report:
+        check_new(settings.report, settings.overwrite)
+    if not isinstance(run, Detector):
+        run = Detector.load(run, **to_keywords(settings.detector))
+    elif fixed := sorted(keywords.keys() & keyword_types(DetectorSettings)):
+        raise CgfastError(f"`{fixed[0]}` is fixed once a detector is loaded; give it to Detector.load")
+    tests = Subset.whole(open_dataset(data, "test"))
+
+    if run.card.task:
+        evaluation = _evaluate_pretext(run, _own_task(run, task), tests, settings)
+    elif task is None:
+        evaluation = _evaluate_detector(run, tests, settings)
     else:
-        probabilities = score_images(detector, data, indices)
-    groups = data.group_numbers[indices]
-    guesses = decide(probabilities, rule)
-    results: dict[str, Any] = measure(detector.classes, labels, probabilities, groups, guesses) | {
-        "run": str(detector.folder.path),
-        "data": data.name,
-        "scoring": "one crop as in training" if pretext else detector.scoring,
-        "calibrated": detector.temperature is not None,
-        "threshold": rule[1] if rule else None,
-        "sampling": detector.card.sampling,
-        "overlap": overlap,
-        "metadata_only": shortcuts.metadata_score(data, by_cue=False) if metadata and not pretext else None,
-    }
-    if robustness:
-        results["robustness"] = []
-        for name, level, change in SWEEP:
-            changed = score_images(detector, data, indices, change)
-            scores = measure(detector.classes, labels, changed, groups, decide(changed, rule))
-            keys = ("accuracy", "balanced_accuracy", "auc")
-            results["robustness"].append({"change": name, "level": level} | {key: scores[key] for key in keys})
-    return Evaluation(data, indices, labels, probabilities, guesses, results)
+        raise CgfastError("task= is for pretext runs, and this is a detector")
+    if settings.report:
+        from cgfast.evaluation.report import write_report
+
+        write_report(evaluation, tests.data, settings.report)
+        log.info(f"wrote {settings.report}")
+    return evaluation
+
+
+def _evaluate_detector(detector: Detector, tests: Subset, settings: EvaluationSettings) -> Evaluation:
+    labels = tests.labels_as(detector.classes)
+    threshold = detector.threshold(settings.verdict.false_alarm, settings.verdict.photo_class)
+    overlap = _overlap(detector, tests, settings.allow_seen)
+    if threshold and overlap and overlap.validation_images and not settings.allow_seen:
+        raise CgfastError(f"these images chose the threshold, as `val_data`; test on others, or {ACCEPT_ANYWAY}")
+    probabilities = score_images(detector, tests)
+    verdicts = Verdicts(tests.indices, labels, probabilities, decide(probabilities, threshold))
+    return Evaluation(
+        **vars(_measure(detector, tests, verdicts)),
+        run=str(detector.folder.path),
+        data=tests.data.name,
+        scoring=detector.scoring,
+        calibrated=detector.temperature is not None,
+        threshold=threshold.probability if threshold else None,
+        sampling=detector.card.sampling,
+        overlap=overlap,
+        metadata_only=shortcuts.metadata_score(tests.data, by_cue=False),
+        robustness=_sweep(detector, tests, labels, threshold) if settings.robustness else [],
+        verdicts=verdicts,
+    )
+
+
+def _evaluate_pretext(detector: Detector, task: PretextTask, tests: Subset, settings: EvaluationSettings) -> Evaluation:
+    if settings.robustness or settings.verdict.false_alarm or settings.detector.scoring:
+        raise CgfastError("`robustness`, `false_alarm` and `scoring` are for detectors, and this is a pretext run")
+    overlap = _overlap(detector, tests, settings.allow_seen)
+    verdicts = score_pretext(detector, task, tests)
+    return Evaluation(
+        **vars(_measure(detector, tests, verdicts)),
+        run=str(detector.folder.path),
+        data=tests.data.name,
+        scoring="one crop as in training",
+        calibrated=False,
+        threshold=None,
+        sampling=detector.card.sampling,
+        overlap=overlap,
+        metadata_only=None,
+        robustness=[],
+        verdicts=verdicts,
+    )
+
+
+def _measure(detector: Detector, tests: Subset, verdicts: Verdicts) -> Scores:
+    groups = tests.data.group_numbers[verdicts.indices]
+    return measure(detector.classes, verdicts.labels, verdicts.probabilities, groups, verdicts.guesses)
+
+
+def _own_task(detector: Detector, given: PretextTask | None) -> PretextTask:
+    stored = detector.card.task
+    description = stored if isinstance(stored, dict) else describe(PretextTask(str(stored)))
+    if given is None:
+        return rebuild(description)
+    if not isinstance(given, PretextTask) or describe(given) != description:
+        raise CgfastError(f"task= is not the PretextTask that {detector.folder.path} was trained on")
+    return given
+
+
+def _overlap(detector: Detector, tests: Subset, is_allowed: bool) -> Overlap | None:
+    """Refuses test images that were, or may have been, trained on."""
+    try:
+        history = read_history(detector.folder, detector.card)
+        if not history.is_complete:
+            raise CgfastError("the model started from a run that had lost the record of what it was trained on")
+    except CgfastError as error:
+        if is_allowed:
+            return None
+        raise CgfastError(f"{error}, so overlap cannot be checked; to go on regardless, {ACCEPT_ANYWAY}") from error
+    # For a pretext run the photos are the training set; a detector has only met them, without their labels.
+    trained = history.labelled if detector.card.used_labels else history.labelled | history.unlabelled
+    if not is_allowed:
+        trained.check_excludes(tests, f"Test on others (convert with `split`), or {ACCEPT_ANYWAY}")
+    is_trained = trained.has_images(tests)
+    return Overlap(
+        training_images=int(is_trained.sum()),
+        training_groups=int(trained.has_groups(tests).sum()),
+        validation_images=int(history.validation.has_images(tests).sum()),
+        pretraining_images=int((history.unlabelled.has_images(tests) & ~is_trained).sum()),
+    )
+
+
+def _sweep(detector: Detector, tests: Subset, labels: np.ndarray, threshold: Threshold | None) -> list[ChangedScores]:
+    rows = []
+    for name, level, change in SWEEP:
+        probabilities = score_images(detector, tests, change)
+        scores = measure(detector.classes, labels, probabilities, guesses=decide(probabilities, threshold))
+        rows.append(ChangedScores(name, level, scores.accuracy, scores.balanced_accuracy, scores.auc))
+    return rows

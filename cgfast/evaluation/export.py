@@ -12,10 +12,11 @@ from torch import nn
 
 from cgfast.errors import CgfastError, require
 from cgfast.files import atomic, check_new
-from cgfast.models.network import ENET, TIMM, Network
+from cgfast.models.network import ENET, TIMM, Network, backbone_only
 from cgfast.normalization import SCALE, SHIFT
 from cgfast.outputs import check_not_misplaced
-from cgfast.runs.model_file import Card, load_model
+from cgfast.runs.card import BASELINE, Card
+from cgfast.runs.model_file import model_path, read_model
 
 ONNX_INSTALL = "pip install onnx onnxscript"
 
@@ -61,8 +62,11 @@ def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
         check_not_misplaced(out, "the file to write")
         raise CgfastError(f"{out} must end in .onnx (the detector), or in .safetensors or .pth (its backbone)")
     check_new(out, overwrite)
-    network, card = load_model(run)
-    backbone = {key: value for key, value in network.weights().items() if not key.startswith("fc.")}
+    weights, card = read_model(model_path(run))
+    if card.stage == BASELINE:
+        raise CgfastError(f"{run} is a baseline, not a network")
+    network = Network.of(card.architecture, weights, run)
+    backbone = backbone_only(network.weights())
     with atomic(out) as partial:
         if out.suffix == ".onnx":
             _write_onnx(network, card, partial)

@@ -4,7 +4,8 @@ Each tile's log-odds are spread over the cells of the network's last feature map
 For a ResNet with two classes that is exact: the cells average to the tile's log-odds.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from PIL import Image
 
 from cgfast.errors import CgfastError
 from cgfast.evaluation.detector import CropClassifier, Detector
-from cgfast.evaluation.inputs import expand
+from cgfast.evaluation.inputs import Input, expand
 from cgfast.files import atomic, check_new
 from cgfast.loading.views import cut_views, view_windows
 from cgfast.loading.windows import HEIGHT, LEFT, SCALED, TOP, WIDTH, X, Y
@@ -66,18 +67,28 @@ def log_odds_map(network: Network, classifier: CropClassifier, pixels: np.ndarra
     return total / np.where(count > 0, count, np.nan)
 
 
+def _targets(inputs: Iterable[Input], folder: Path) -> dict[Path, Input]:
+    """A file for each input, numbered from the second of one name."""
+    targets: dict[Path, Input] = {}
+    copies: Counter[str] = Counter()
+    for item in inputs:
+        name = Path(str(item.path)).name[:200]
+        target = folder / f"{name}{HEATMAP_SUFFIX}"
+        while target in targets:
+            copies[name] += 1
+            target = folder / f"{name}-{copies[name] + 1}{HEATMAP_SUFFIX}"
+        targets[target] = item
+    return targets
+
+
 def write_heatmaps(
     detector: Detector, paths: Sequence[Path], folder: Path, photo_name: str | None, overwrite: bool
 ) -> None:
     """One PNG an image: red regions look rendered and blue ones photographed."""
     classifier, photo = detector.classifier, detector.photo_class(photo_name)
     if not isinstance(classifier, CropClassifier):
-        raise CgfastError("--heatmap needs a network, and this run is a baseline")
-    targets: dict[Path, Any] = {}
-    for item in expand(paths, detector.processing):
-        name = Path(str(item.path)).name[:200]
-        names = (folder / f"{name}{f'-{n}' * (n > 1)}{HEATMAP_SUFFIX}" for n in range(1, len(targets) + 2))
-        targets[next(each for each in names if each not in targets)] = item
+        raise CgfastError("`heatmap` needs a network, and this run is a baseline")
+    targets = _targets(expand(paths, detector.processing), folder)
     for target in targets:
         check_new(target, overwrite)
     network = classifier.frozen.network()

@@ -1,13 +1,101 @@
 """The figures that `evaluate` reports, from labels and probabilities."""
 
 import math
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 Z_95 = 1.959964
 CALIBRATION_BINS = 10
+MOST_CONFUSED_CLASSES = 1000  # the matrix grows with the square
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    samples: int
+    precision: float
+    recall: float
+    f_score: float
+    auc: float | None
+    """Of the class against the rest; None if the test set has no other."""
+
+
+@dataclass(frozen=True)
+class Means:
+    """Over the classes that the test set has."""
+
+    precision: float
+    recall: float
+    f_score: float
+
+
+@dataclass(frozen=True)
+class ConfidenceBin:
+    samples: int
+    confidence: float
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    expected_error: float
+    brier: float
+    log_loss: float
+    bins: list[ConfidenceBin]
+
+
+@dataclass(frozen=True)
+class Scores:
+    samples: int
+    accuracy: float
+    accuracy_interval: list[float]
+    """At 95%."""
+    balanced_accuracy: float
+    auc: float | None
+    macro: Means
+    by_class: dict[str, ClassScores]
+    classes: list[str]
+    confusion: list[list[int]] | None
+    """A row a true class and a column a judged one; None beyond 1,000 classes."""
+    calibration: Calibration
+
+
+def measure(
+    classes: Sequence[str],
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    groups: np.ndarray | None = None,
+    guesses: np.ndarray | None = None,
+) -> Scores:
+    """By default each image is a group, and is judged to be of its likeliest class."""
+    from sklearn.metrics import confusion_matrix
+
+    guesses = probabilities.argmax(1) if guesses is None else guesses
+    groups = np.arange(len(labels)) if groups is None else groups
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that many classes may be a regression
+        by_label = _by_label(labels, probabilities, guesses)
+        calibration = _calibration(labels, probabilities)
+        confusion = None
+        if len(classes) <= MOST_CONFUSED_CLASSES:
+            confusion = confusion_matrix(labels, guesses, labels=np.arange(len(classes))).tolist()
+
+    def mean(name: str) -> float:
+        return float(np.mean([getattr(scores, name) for scores in by_label.values()]))
+
+    return Scores(
+        samples=len(labels),
+        accuracy=float((guesses == labels).mean()),
+        accuracy_interval=accuracy_interval(guesses == labels, groups),
+        balanced_accuracy=mean("recall"),
+        auc=mean("auc") if len(by_label) > 1 else None,
+        macro=Means(mean("precision"), mean("recall"), mean("f_score")),
+        by_class={classes[label]: scores for label, scores in by_label.items()},
+        classes=list(classes),
+        confusion=confusion,
+        calibration=calibration,
+    )
 
 
 def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> list[float]:
@@ -20,81 +108,31 @@ def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> list[float]:
     return [float(np.clip((middle + sign * half) / (1 + Z_95**2 / n), 0, 1)) for sign in (-1, 1)]
 
 
-def auc(positive: np.ndarray, scores: np.ndarray) -> float | None:
-    """The chance that a positive scores above a negative; None without both."""
-    if positive.all() or not positive.any():
-        return None
-    negatives = np.sort(scores[~positive])
-    below = sum(np.searchsorted(negatives, scores[positive], side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
-    return float(below / 2 / len(negatives) / positive.sum())
+def _by_label(labels: np.ndarray, probabilities: np.ndarray, guesses: np.ndarray) -> dict[int, ClassScores]:
+    from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+
+    present = np.unique(labels).tolist()
+    columns = precision_recall_fscore_support(labels, guesses, labels=present, average=None, zero_division=0)
+    scores = {}
+    for label, precision, recall, f_score, samples in zip(present, *(each.tolist() for each in columns), strict=True):
+        auc = float(roc_auc_score(labels == label, probabilities[:, label])) if len(present) > 1 else None
+        scores[label] = ClassScores(int(samples), precision, recall, f_score, auc)
+    return scores
 
 
-def roc(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """False-alarm and detection rates at every threshold."""
-    ranks = np.unique(-scores, return_inverse=True)[1]
-    false, true = (np.r_[0, np.bincount(ranks, members).cumsum()] / members.sum() for members in (~positive, positive))
-    return false, true
+def _calibration(labels: np.ndarray, probabilities: np.ndarray) -> Calibration:
+    from sklearn.calibration import calibration_curve
 
-
-def calibration(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
-    places = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-    bins = [
-        {
-            "samples": int(inside.sum()),
-            "confidence": confidence[inside].mean().item(),
-            "accuracy": correct[inside].mean().item(),
-        }
-        for inside in (places == place for place in np.unique(places))
-    ]
+    confidence, correct = probabilities.max(1).clip(max=1), probabilities.argmax(1) == labels
+    accuracies, confidences = calibration_curve(
+        correct, confidence, pos_label=True, n_bins=CALIBRATION_BINS, strategy="uniform"
+    )
+    inner_edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
+    _, counts = np.unique(np.searchsorted(inner_edges, confidence), return_counts=True)
     truth = probabilities[np.arange(len(labels)), labels]
-    return {
-        "expected_error": sum(each["samples"] * abs(each["confidence"] - each["accuracy"]) for each in bins)
-        / len(labels),
-        "brier": float((np.square(probabilities).sum(1) - 2 * truth + 1).mean()),
-        "log_loss": float(-np.log(truth.clip(min=1e-15)).mean()),
-        "bins": bins,
-    }
-
-
-def f_score(precision: float, recall: float) -> float:
-    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
-
-
-def measure(
-    classes: Sequence[str],
-    labels: np.ndarray,
-    probabilities: np.ndarray,
-    groups: np.ndarray | None = None,
-    guesses: np.ndarray | None = None,
-) -> dict[str, Any]:
-    """Means over classes cover those that the test set has."""
-    guesses = probabilities.argmax(1) if guesses is None else guesses
-    confusion = np.bincount(labels * len(classes) + guesses, minlength=len(classes) ** 2).reshape(len(classes), -1)
-    by_class: dict[str, dict[str, Any]] = {}
-    for label in np.unique(labels):
-        hits, samples = confusion[label, label].item(), confusion[label].sum().item()
-        precision, recall = hits / max(1, confusion[:, label].sum().item()), hits / samples
-        by_class[classes[label]] = {
-            "samples": samples,
-            "precision": precision,
-            "recall": recall,
-            "f_score": f_score(precision, recall),
-            "auc": auc(labels == label, probabilities[:, label]),
-        }
-
-    def mean(key: str) -> float:
-        return float(np.mean([each[key] for each in by_class.values()]))
-
-    return {
-        "samples": len(labels),
-        "accuracy": float((guesses == labels).mean()),
-        "accuracy_interval": accuracy_interval(guesses == labels, np.arange(len(labels)) if groups is None else groups),
-        "balanced_accuracy": mean("recall"),
-        "auc": mean("auc") if len(by_class) > 1 else None,
-        "macro": {key: mean(key) for key in ("precision", "recall", "f_score")},
-        "by_class": by_class,
-        "classes": list(classes),
-        "confusion": confusion.tolist(),
-        "calibration": calibration(probabilities, labels),
-    }
+    return Calibration(
+        expected_error=float(np.average(abs(confidences - accuracies), weights=counts)),
+        brier=float((np.square(probabilities).sum(1) - 2 * truth + 1).mean()),
+        log_loss=float(-np.log(truth.clip(min=1e-15)).mean()),
+        bins=list(map(ConfidenceBin, counts.tolist(), confidences.tolist(), accuracies.tolist())),
+    )

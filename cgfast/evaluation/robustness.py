@@ -34,5 +34,5 @@ SWEEP: list[tuple[str, float | str, Change]] = [
     *(("JPEG quality", quality, partial(_recompress, quality)) for quality in (95, 75, 50, 30)),
     *(("rescale", factor, partial(_rescale, factor)) for factor in (1.5, 0.75, 0.5)),
     *(("noise", deviation, partial(_add_noise, deviation)) for deviation in (2, 5, 10)),
-    ("equalised", str(EQUALISED), _equalise),
+    ("equalised", f"short side {EQUALISED.short_side}, JPEG quality {EQUALISED.jpeg_quality}", _equalise),
 ]

@@ -1,61 +1,79 @@
 """Results in words and rows, the same for the terminal and the report."""
 
-from typing import Any
-
 from cgfast.data import shortcuts
+from cgfast.evaluation.results import CrossValidation, Evaluation, MetadataScore
+from cgfast.text import figure
 
-Results = dict[str, Any]
+Table = list[list[str]]
+"""The first row is the header."""
 
 
-def _cells(row: Results, *keys: str) -> list[str]:
-    return ["-" if row.get(key) is None else f"{row[key]:.3f}" for key in keys]
-
-
-def headline(results: Results) -> list[tuple[str, str]]:
-    accuracy, balanced, auc = _cells(results, "accuracy", "balanced_accuracy", "auc")
+def headline(results: Evaluation | CrossValidation) -> list[tuple[str, str]]:
+    low, high = results.accuracy_interval
     lines = [
-        ("Samples", f"{results['samples']:,}"),
-        ("Accuracy", "{} (95% interval {:.3f} to {:.3f})".format(accuracy, *results["accuracy_interval"])),
-        ("Balanced accuracy", balanced),
-        ("AUC", auc),
-        ("Calibration error", f"{results['calibration']['expected_error']:.3f}"),
+        ("Samples", f"{results.samples:,}"),
+        ("Accuracy", f"{results.accuracy:.3f} (95% interval {low:.3f} to {high:.3f})"),
+        ("Balanced accuracy", figure(results.balanced_accuracy)),
+        ("AUC", figure(results.auc)),
+        ("Calibration error", figure(results.calibration.expected_error)),
     ]
-    if score := results.get("metadata_only"):
-        lines.append(("Metadata alone", f"{score['balanced_accuracy']:.3f} balanced accuracy"))
-    if (sampling := results.get("sampling", {})).get("fraction", 1) < 1:
-        lines.append(("Trained on", "{fraction:.0%} of the labels, sampled by {by}".format(**sampling)))
+    if results.metadata_only:
+        lines.append(("Metadata alone", f"{results.metadata_only['balanced_accuracy']:.3f} balanced accuracy"))
+    if results.sampling.fraction < 1:
+        lines.append(("Trained on", str(results.sampling)))
     return lines
 
 
-def class_table(results: Results) -> list[list[str]]:
-    rows = [
-        *results["by_class"].items(),
-        ("(macro)", results["macro"] | {key: results[key] for key in ("samples", "auc")}),
-    ]
-    return [
-        ["class", "samples", "precision", "recall", "F-score", "AUC"],
-        *([name, f"{row['samples']:,}", *_cells(row, "precision", "recall", "f_score", "auc")] for name, row in rows),
-    ]
+def class_table(results: Evaluation | CrossValidation) -> Table:
+    rows = [["class", "samples", "precision", "recall", "F-score", "AUC"]]
+    for name, own in results.by_class.items():
+        rows.append([name, f"{own.samples:,}", *map(figure, (own.precision, own.recall, own.f_score, own.auc))])
+    macro = results.macro
+    means = macro.precision, macro.recall, macro.f_score, results.auc
+    return [*rows, ["(macro)", f"{results.samples:,}", *map(figure, means)]]
 
 
-def robustness_table(results: Results) -> list[list[str]]:
-    keys = ("accuracy", "balanced_accuracy", "auc")
-    return [
-        ["change", "level", "accuracy", "balanced", "AUC"],
-        *([row["change"], str(row["level"]), *_cells(row, *keys)] for row in results.get("robustness", ())),
-    ]
+def robustness_table(results: Evaluation) -> Table:
+    rows = [["change", "level", "accuracy", "balanced", "AUC"]]
+    for row in results.robustness:
+        rows.append([row.change, str(row.level), *map(figure, (row.accuracy, row.balanced_accuracy, row.auc))])
+    return rows
 
 
-def cautions(results: Results) -> list[str]:
-    found = ["These figures are of models that are paused, not finished."] if results.get("paused") else []
-    if results.get("metadata_only") and (warning := shortcuts.warning(results["metadata_only"])):
-        found.append(f"{warning} cgfast inspect names the cues; cgfast evaluate --robustness scores without them.")
-    overlap = results.get("overlap") or {}
-    if overlap.get("training_images") or overlap.get("training_groups"):
+def fold_table(results: CrossValidation) -> Table:
+    rows = [["held out", "images", "accuracy", "balanced", "AUC"]]
+    for fold in results.folds:
+        rows.append([fold.held_out, str(fold.samples), *map(figure, (fold.accuracy, fold.balanced_accuracy, fold.auc))])
+    return rows
+
+
+def tables(results: Evaluation | CrossValidation) -> list[Table]:
+    if isinstance(results, Evaluation) and results.robustness:
+        return [class_table(results), robustness_table(results)]
+    return [class_table(results)]
+
+
+def shortcut_cautions(score: MetadataScore | None) -> list[str]:
+    if score and (warning := shortcuts.warning(score)):
+        return [f"{warning} cgfast inspect names the cues; evaluating with `robustness=True` scores without them."]
+    return []
+
+
+def cautions(results: Evaluation | CrossValidation) -> list[str]:
+    found = shortcut_cautions(results.metadata_only)
+    if isinstance(results, CrossValidation):
+        return ["These figures are of models that are paused, not finished.", *found] if results.paused else found
+    if (overlap := results.overlap) is None:
+        return [*found, "What the model was trained on is not known in full, so these figures may flatter."]
+    if overlap.training_images or overlap.training_groups:
         found.append(
-            "{training_images:,} test images were trained on, and {training_groups:,} belong to groups that were: "
-            "these figures flatter.".format(**overlap)
+            f"{overlap.training_images:,} test images were trained on, and {overlap.training_groups:,} belong to "
+            "groups that were: these figures flatter."
         )
-    if overlap.get("validation_images") and results["calibrated"]:
-        found.append(f"{overlap['validation_images']:,} test images set the temperature, so the calibration flatters.")
+    if overlap.pretraining_images:
+        found.append(
+            f"{overlap.pretraining_images:,} test images were among the photos of pretraining, without labels."
+        )
+    if overlap.validation_images and results.calibrated:
+        found.append(f"{overlap.validation_images:,} test images set the temperature, so the calibration flatters.")
     return found

@@ -13,6 +13,7 @@ def over_views[T, Info](
     prepare: Callable[[T], tuple[Info, np.ndarray | None]],
     model: Callable[[np.ndarray], np.ndarray],
     batch_size: int,
+    threads: int | None = None,
 ) -> Generator[tuple[Info, np.ndarray | None], None, None]:
     """For each item in order, what `prepare` said of it and the model's rows for its views (None if it had none)."""
     waiting: list[tuple[Info, np.ndarray | None]] = []
@@ -24,7 +25,7 @@ def over_views[T, Info](
         waiting.clear()
         return done
 
-    threads = cores()
+    threads = threads or cores()
     with closing(ordered_map(prepare, items, threads, ahead=max(2, min(batch_size, 64) // threads))) as prepared:
         count = 0
         for info, views in prepared:

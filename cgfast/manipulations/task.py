@@ -1,6 +1,6 @@
 """The pretext task: give each image a class, and the manipulation that goes with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -44,6 +44,7 @@ class PretextTask:
         odds = [1.0] * len(self.classes) if odds is None else list(odds)
         if len(odds) != len(self.classes) or not all(0 < odd < float("inf") for odd in odds):
             raise CgfastError(f"odds needs {len(self.classes)} positive numbers, one a class: {odds!r}")
+        self.odds = odds
         self._planner = Planner(list(self.manipulations.values()), odds)
         self._draw = OnDevice(self._planner.draw, backend)
         self._program = OnDevice(self._planner.program, backend)
@@ -111,7 +112,9 @@ def _result_type(normalize: bool, dtype: torch.dtype | None) -> torch.dtype:
 
 
 def _classes(task: TaskSpec) -> Classes:
-    def resolve(spec: Spec) -> Manipulation:
+    def resolve(spec: object) -> Manipulation:
+        if not isinstance(spec, str | Manipulation):
+            raise CgfastError(f"a task is made of manipulations or their names, not {type(spec).__name__}")
         return spec if isinstance(spec, Manipulation) else manipulation(spec)
 
     if isinstance(task, str) and "," in task:
@@ -121,9 +124,11 @@ def _classes(task: TaskSpec) -> Classes:
         return dict(PRESETS[task])
     if isinstance(task, Mapping):
         classes = {
-            name: tuple(map(resolve, [specs] if isinstance(specs, str | Manipulation) else specs))
+            str(name): tuple(map(resolve, specs if isinstance(specs, list | tuple | set) else [specs]))
             for name, specs in task.items()
         }
+    elif not isinstance(task, Collection):
+        raise CgfastError(f"a task is a preset's name, or a list or dict of manipulations, not {type(task).__name__}")
     else:
         classes = {each.name: (each,) for each in map(resolve, task)}
         if len(classes) < len(task):

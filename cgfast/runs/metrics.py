@@ -1,90 +1,83 @@
-"""metrics.jsonl, its copy for TensorBoard, and the curves drawn from it."""
+"""metrics.jsonl, and its copy for TensorBoard."""
 
 import json
-import time
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, Required, TypedDict
 
-from cgfast.files import atomic, write_text
+from cgfast.files import write_text
+from cgfast.log import log
 from cgfast.runs.folder import RunFolder
+from cgfast.runs.stored import DamagedError, parse_object, typed
+from cgfast.text import printable
 
-Row = dict[str, Any]
+
+class Metrics(TypedDict, total=False):
+    """A line of metrics.jsonl. docs/training.md describes the keys."""
+
+    step: Required[int]
+    epoch: float
+    samples: int
+    seconds: float
+    learning_rate: float
+    images_per_second: float
+    data_wait_share: float
+    loss: float
+    accuracy: float
+    accuracy_by_class: dict[str, float | None]
+    val_loss: float
+    val_accuracy: float
+    val_accuracy_by_class: dict[str, float | None]
+    inverse_penalty: float
 
 
-def read_metrics(folder: RunFolder) -> list[Row]:
-    """The whole lines; a kill can cut the last one short."""
-    lines = folder.metrics.read_text().splitlines(keepends=True) if folder.metrics.exists() else []
-    return [json.loads(line) for line in lines if line.endswith("\n")]
+def read_metrics(folder: RunFolder) -> list[Metrics]:
+    """The sound lines. A kill can cut the last one short, which is no damage."""
+    *lines, _ = folder.metrics.read_bytes().split(b"\n") if folder.metrics.exists() else [b""]
+    rows, damaged = [], 0
+    for line in lines:
+        try:
+            rows.append(typed(parse_object(line, folder.metrics), Metrics, folder.metrics))
+        except DamagedError:
+            damaged += 1
+    if damaged:
+        log.warning(f"{folder.metrics} is damaged; going on without {damaged:,} of its lines")
+    return rows
 
 
 class MetricsLog:
     def __init__(self, folder: RunFolder, step: int) -> None:
         """Carry on after `step`, dropping what a killed run logged beyond its last checkpoint."""
-        self._folder, self._events = folder, None
-        self._rewrite([row for row in read_metrics(folder) if row["step"] <= step])
-        if find_spec("tensorboard"):
-            from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-            from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        from torch.utils.tensorboard import SummaryWriter
 
-            self._event, self._events = Event, EventFileWriter(str(folder.tensorboard), flush_secs=30)
-            # This makes TensorBoard drop those later steps too.
-            self._events.add_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+        self._path = folder.metrics
+        self._rows = [row for row in read_metrics(folder) if row["step"] <= step]
+        self._rewrite()
+        self._events = SummaryWriter(folder.tensorboard, purge_step=step + 1, flush_secs=30)
 
-    def write(self, row: Row) -> None:
-        with self._folder.metrics.open("a") as file:
+    def write(self, row: Metrics) -> None:
+        self._rows.append(row)
+        with self._path.open("a") as file:
             file.write(json.dumps(row) + "\n")
-        self._add_event(row)
+        self._add_events(row)
 
-    def add_to(self, step: int, values: Row) -> None:
-        """Complete a row that has been written."""
-        self._rewrite([row | values if row["step"] == step else row for row in read_metrics(self._folder)])
-        self._add_event({"step": step} | values)
-
-    def _rewrite(self, rows: list[Row]) -> None:
-        write_text(self._folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
-
-    def _add_event(self, row: Row) -> None:
-        if self._events:
-            event = self._event(wall_time=time.time(), step=row["step"])
-            for key, value in row.items():
-                for name, number in value.items() if isinstance(value, dict) else [("", value)]:
-                    if key != "step" and number is not None:
-                        event.summary.value.add(tag=f"{key}/{name}".rstrip("/"), simple_value=number)
-            self._events.add_event(event)
+    def complete(self, values: Metrics) -> None:
+        """Add to the row of that step, which has been written."""
+        self._rows = [row | values if row["step"] == values["step"] else row for row in self._rows]
+        self._rewrite()
+        self._add_events(values)
 
     def close(self) -> None:
-        if self._events:
-            self._events.close()
+        self._events.close()
 
+    def _rewrite(self) -> None:
+        write_text(self._path, "".join(json.dumps(row) + "\n" for row in self._rows))
 
-def draw_curves(folder: RunFolder) -> None:
-    rows = read_metrics(folder)
-    if not rows or not find_spec("matplotlib"):
-        return
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(12, 7))
-    figure.subplots_adjust(0.06, 0.08, 0.98, 0.95, 0.15, 0.3)
-    panels = {
-        "Loss": ("loss", "val_loss"),
-        "Accuracy": ("accuracy", "val_accuracy"),
-        "Images a second": ("images_per_second",),
-    }
-    *plain, by_class = figure.subplots(2, 2).flat
-    for axes, (title, keys) in zip(plain, panels.items(), strict=True):
-        for key in keys:
-            if points := [(row["step"], row[key]) for row in rows if key in row]:
-                axes.plot(*zip(*points, strict=True), marker=".", label="validation" if "val" in key else "training")
-        axes.set(title=title, xlabel="step", ylim=0)
-    key = "val_accuracy_by_class" if any("val_accuracy_by_class" in row for row in rows) else "accuracy_by_class"
-    scored = [row for row in rows if key in row]
-    for name in list(scored[-1][key])[:10] if scored else ():
-        by_class.plot(
-            [row["step"] for row in scored], [row[key][name] for row in scored], label=name.replace("$", r"\$")
-        )
-    by_class.set(title="Accuracy by class" + " (validation)" * ("val" in key), xlabel="step", ylim=(0, 1.02))
-    for axes in (*plain[:2], by_class):
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(fontsize="small", ncols=2)
-    with atomic(folder.curves) as partial:
-        figure.savefig(partial, format="png")
+    def _add_events(self, row: Metrics) -> None:
+        scalars: dict[str, Any] = {}
+        for key, value in row.items():
+            if isinstance(value, dict):
+                scalars |= {f"{key}/{printable(name)}": each for name, each in value.items()}
+            elif key != "step":
+                scalars[key] = value
+        for tag, scalar in scalars.items():
+            if scalar is not None:
+                self._events.add_scalar(tag, scalar, row["step"])

@@ -1,113 +1,160 @@
 """`cgfast baseline`: the tables of Kumar and Chennamma and of Rezende et al., and a baseline fitted on all the data."""
 
+import statistics
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from cgfast.baselines.classifiers import Fitted, fit
+from cgfast.baselines.classifiers import CLASSIFIERS, XGBOOST_INSTALL, check_classifier, fit_subset
 from cgfast.baselines.extractors import TEXTURE, Extractor, extract, texture_columns
+from cgfast.baselines.features import make_extractor
 from cgfast.baselines.saved import Baseline
+from cgfast.baselines.settings import BaselineSettings, Kind
 from cgfast.baselines.texture import PARTS
 from cgfast.data import shortcuts
+from cgfast.data.arguments import Data
+from cgfast.data.folds import Fold, by_group, by_share
+from cgfast.data.leaks import TrainingHistory
+from cgfast.data.opening import open_dataset
+from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError
-from cgfast.evaluation.metrics import f_score
-from cgfast.files import check_writable, write_json
+from cgfast.evaluation.cross_validation import FoldResults, cross_validate
+from cgfast.evaluation.history import inherited_history, save_history
+from cgfast.evaluation.metrics import Scores
+from cgfast.evaluation.results import MetadataScore
+from cgfast.files import check_writable
+from cgfast.log import log
 from cgfast.outputs import FIGURES
+from cgfast.runs.card import BASELINE, Card, HistoryNote
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import Card
-from cgfast.runs.seen import Seen
+from cgfast.runs.stored import write_object
 from cgfast.study import figures
-from cgfast.terminal import note
-from cgfast.train.folds import Folds, by_group, by_share, measure_together
-from cgfast.train.selection import Part
 
-SHARES = (0.5, 0.7, 0.8)
+TRAINING_PERCENTAGES = (50, 70, 80)
+DEEP_FOLDS = 5
 COMBINATIONS = ["+".join(parts) for count in (1, 2, 3) for parts in combinations(PARTS, count)]
 
 
-def fit_part(name: str, features: np.ndarray, part: Part, seed: int, columns: Any = None) -> Fitted:
-    """`features` has a row for each image of the part's dataset."""
-    return fit(name, features[part.indices], part.labels_as(part.classes()), part.group_numbers(), seed, columns)
+@dataclass(frozen=True)
+class Row(Scores):
+    classifier: str
+    features: str
+    protocol: str
+    fold_accuracies: list[float]
+    f_score: float
+    """As Kumar and Chennamma define it: the harmonic mean of macro precision and recall."""
 
 
-def _score(
-    name: str, features: np.ndarray, folds: Folds, seed: int, columns: Any
-) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """The results over all test images, and each fold's probabilities."""
-    trains, tests = zip(*folds.values(), strict=True)
-    classes = trains[0].classes()
-    probabilities = [
-        fit_part(name, features, train, seed, columns).probabilities(features[test.indices])
-        for train, test in folds.values()
-    ]
-    results = measure_together(classes, tests, probabilities)
-    results["fold_accuracies"] = [
-        float((rows.argmax(1) == test.labels_as(classes)).mean())
-        for test, rows in zip(tests, probabilities, strict=True)
-    ]
-    results["f_score"] = f_score(results["macro"]["precision"], results["macro"]["recall"])
-    return results, probabilities
+@dataclass(frozen=True)
+class BaselineResults:
+    rows: list[Row]
+    saved: str
+    """The classifier that was fitted on all the images."""
+    metadata_only: MetadataScore | None
 
 
-def run_baseline(
-    extractor: Extractor,
-    everything: Part,
-    out: Path,
-    classifiers: Sequence[str],
-    folds: int = 5,
-    seed: int = 0,
-    init: str | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
+def run_baseline(kind: Kind, data: Data, out: Path, settings: BaselineSettings) -> BaselineResults:
     """Score each classifier, then fit the last on everything and save it in `out`."""
-    folder, classes = RunFolder(out), everything.labelled_classes()
-    if folder.config.exists() or (out.is_dir() and any(out.iterdir()) and not overwrite):
-        advice = "" if folder.config.exists() else ", or add --overwrite"
-        raise CgfastError(f"{out} is already in use; choose another --out{advice}")
-    check_writable(out)
-    is_texture = extractor.architecture == TEXTURE
-    everything.check_unseen(earlier := Seen.by(None if is_texture else init), f"--init {init}")
-    protocols = {
-        f"{share * 100:.0f}:{100 - share * 100:.0f}": by_share(everything, share, seed)
-        for share in SHARES
-        if is_texture
-    }
-    protocols = protocols or {f"{folds} folds": by_group(everything, folds, seed)}
-    subsets = (
-        {parts: texture_columns(parts) for parts in COMBINATIONS} if is_texture else {extractor.architecture: None}
+    folder, classifiers, seed = RunFolder(out), _classifiers(kind, settings.classifier), settings.extractor.seed
+    _check_free(folder, settings.overwrite)
+    everything = Subset.whole(open_dataset(data, "train"))
+    protocols = _protocols(kind, everything, settings.folds, seed)
+    extractor, backbone = make_extractor(kind, settings.extractor)
+    history = inherited_history(backbone) if backbone else TrainingHistory()
+    history.check_excludes(everything, str(settings.extractor.init))
+    choices = (
+        {parts: texture_columns(parts) for parts in COMBINATIONS} if kind == TEXTURE else {extractor.architecture: None}
     )
 
     with folder.locked():
-        features, rows = extract(extractor, everything.data)[0], []
-        for name in classifiers:
-            note(f"fitting {name}")
-            for protocol, parts in protocols.items():
-                for subset, columns in subsets.items():
-                    scores, probabilities = _score(name, features, parts, seed, columns)
-                    rows.append({"classifier": name, "features": subset, "protocol": protocol} | scores)
-        fitted = fit_part(name, features, everything, seed)
-        if not is_texture:
-            figures.draw(out / FIGURES, fitted, features, everything, probabilities, parts, seed)
-        results = {
-            "rows": rows,
-            "saved": name,
-            "metadata_only": shortcuts.metadata_score(everything.data, by_cue=False),
-        }
-        folder.model.unlink(missing_ok=True)
-        write_json(folder.results, results)
-        (everything.seen() | earlier).save(folder)
-        card = Card(
-            "baseline",
-            name,
-            extractor.architecture,
-            classes,
-            extractor.size,
-            "whole",
-            "center",
-            **everything.card_facts(),
-        )
-        Baseline(extractor, fitted).save(folder.model, card)
+        features, _ = extract(extractor, everything.data)
+        rows = []
+        for classifier in classifiers:
+            log.info(f"fitting {classifier}")
+            for protocol, folds in protocols.items():
+                for parts, columns in choices.items():
+                    scores = score_classifier(classifier, folds, features, features, seed, columns)
+                    rows.append(_row(classifier, parts, protocol, scores))
+        fitted = fit_subset(classifier, features, everything, seed)
+        results = BaselineResults(rows, classifier, shortcuts.metadata_score(everything.data, by_cue=False))
+        if kind != TEXTURE:
+            figures.draw(out / FIGURES, fitted, features, everything, folds[0], scores, seed)
+        write_object(folder.results, asdict(results))
+        note = save_history(folder, history.after(everything, None, with_labels=True))
+        Baseline(extractor, fitted).save(folder.model, _card(classifier, extractor, everything, note))
     return results
+
+
+def score_classifier(
+    classifier: str,
+    folds: Sequence[Fold],
+    features: np.ndarray,
+    test_features: np.ndarray,
+    seed: int,
+    columns: list[int] | None,
+) -> FoldResults:
+    """The features have a row for each image of the dataset that the folds train on, and of the one they test on."""
+
+    def learn(_: int, fold: Fold) -> np.ndarray:
+        return fit_subset(classifier, features, fold.train, seed, columns).probabilities(
+            test_features[fold.test.indices]
+        )
+
+    return cross_validate(folds, learn)
+
+
+def _classifiers(kind: Kind, given: Sequence[str]) -> list[str]:
+    names = list(given or (CLASSIFIERS[-1:] if kind == TEXTURE else CLASSIFIERS))
+    if not given and "xgboost" in names and not find_spec("xgboost"):
+        log.warning(f"leaving out xgboost, which is not installed: {XGBOOST_INSTALL}")
+        names.remove("xgboost")
+    for name in names:
+        check_classifier(name)
+    return names
+
+
+def _check_free(folder: RunFolder, overwrite: bool) -> None:
+    if folder.config.exists():
+        raise CgfastError(f"{folder.path} is already in use; choose another `out`")
+    if folder.path.is_dir() and any(folder.path.iterdir()) and not overwrite:
+        raise CgfastError(f"{folder.path} is already in use; choose another `out`, or add `overwrite=True`")
+    check_writable(folder.path)
+
+
+def _protocols(kind: Kind, everything: Subset, folds: int | None, seed: int) -> dict[str, list[Fold]]:
+    if kind == TEXTURE and folds is None:
+        return {f"{share}:{100 - share}": by_share(everything, share / 100, seed) for share in TRAINING_PERCENTAGES}
+    count = folds or DEEP_FOLDS
+    return {f"{count} folds": by_group(everything, count, seed)}
+
+
+def _row(classifier: str, features: str, protocol: str, scores: FoldResults) -> Row:
+    macro = scores.together.macro
+    return Row(
+        **vars(scores.together),
+        classifier=classifier,
+        features=features,
+        protocol=protocol,
+        fold_accuracies=[fold.accuracy for fold in scores.by_fold],
+        f_score=float(statistics.harmonic_mean([macro.precision, macro.recall])),
+    )
+
+
+def _card(classifier: str, extractor: Extractor, everything: Subset, history: HistoryNote) -> Card:
+    return Card(
+        stage=BASELINE,
+        method=classifier,
+        used_labels=True,
+        architecture=extractor.architecture,
+        classes=everything.classes(),
+        size=extractor.size,
+        crop="whole",
+        scoring="center",
+        processing=asdict(everything.data.processing),
+        short_sides=everything.short_sides(),
+        history=history,
+    )

@@ -8,31 +8,32 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from cgfast.baselines import svm
-from cgfast.baselines.classifiers import Fitted, fit
-from cgfast.data.splits import take_fraction
-from cgfast.evaluation.metrics import measure
-from cgfast.evaluation.report import draw_roc
+from cgfast.baselines.classifiers import Fitted, fit_subset
+from cgfast.data.folds import Fold
+from cgfast.data.subsets import Subset
+from cgfast.evaluation.charts import PLAIN_TEXT, draw_roc
+from cgfast.evaluation.cross_validation import FoldResults
 from cgfast.files import atomic
 from cgfast.seeds import permutation
 from cgfast.text import printable
-from cgfast.train.folds import Folds
-from cgfast.train.selection import Part
 
 LEARNING_SHARES = (0.1, 0.25, 0.5, 1.0)
 MOST_EMBEDDED = 2000
 
 
-def _learning_curve(axes: Any, name: str, features: np.ndarray, folds: Folds, classes: list[str], seed: int) -> None:
-    """On the first fold: each point has a grid search of its own, which all five would make slow."""
-    train, test = next(iter(folds.values()))
+def _learning_curve(axes: Any, classifier: str, features: np.ndarray, fold: Fold, seed: int) -> None:
+    """On one fold: each point has a grid search of its own, which all five would make slow."""
+    classes = fold.train.classes()
+
+    def accuracy(fitted: Fitted, images: Subset) -> float:
+        return (fitted.probabilities(features[images.indices]).argmax(1) == images.labels_as(classes)).mean()
+
     sizes, scores = [], []
     for share in LEARNING_SHARES:
-        part = train.take(take_fraction(train.labels, train.group_numbers(), share, seed))
-        fitted = fit(name, features[part.indices], part.labels_as(classes), part.group_numbers(), seed)
-        sizes.append(len(part))
-        scores.append(
-            [(fitted.probabilities(features[p.indices]).argmax(1) == p.labels_as(classes)).mean() for p in (part, test)]
-        )
+        train = fold.train.fraction(share, seed)
+        fitted = fit_subset(classifier, features, train, seed)
+        sizes.append(len(train))
+        scores.append([accuracy(fitted, train), accuracy(fitted, fold.test)])
     axes.plot(sizes, scores, marker="o", label=["training", "held out"])
     axes.set(title="Learning curve (first fold)", xlabel="training images", ylabel="accuracy")
     axes.legend()
@@ -67,26 +68,19 @@ def _embedding(axes: Any, features: np.ndarray, labels: np.ndarray, names: list[
 
 
 def draw(
-    path: Path,
-    fitted: Fitted,
-    features: np.ndarray,
-    everything: Part,
-    by_fold: list[np.ndarray],
-    folds: Folds,
-    seed: int,
+    path: Path, fitted: Fitted, features: np.ndarray, everything: Subset, fold: Fold, scores: FoldResults, seed: int
 ) -> None:
-    classes = everything.classes()
-    labels, names = everything.labels_as(classes), [printable(name) for name in classes]
-    tested = labels[np.concatenate([test.indices for _, test in folds.values()])]
-    results = measure(classes, tested, probabilities := np.concatenate(by_fold))
-    with rc_context({"text.parse_math": False}), atomic(path) as partial:
+    classes, confusion = scores.together.classes, scores.together.confusion
+    names = [printable(name) for name in classes]
+    with rc_context(PLAIN_TEXT), atomic(path) as partial:
         figure = Figure(figsize=(14, 8.5), layout="constrained")
         figure.suptitle(fitted.name)
         panels = (figure.add_subplot(2, 3, number) for number in range(1, 6))
-        draw_roc(next(panels), results, tested, probabilities)
-        _learning_curve(next(panels), fitted.name, features, folds, classes, seed)
-        _confusion(next(panels), np.array(results["confusion"]), names)
-        _embedding(next(panels), features, labels, names, seed)
+        draw_roc(next(panels), scores.together, scores.verdicts)
+        _learning_curve(next(panels), fitted.name, features, fold, seed)
+        if confusion:
+            _confusion(next(panels), np.array(confusion), names)
+        _embedding(next(panels), features, everything.labels_as(classes), names, seed)
         if "grid" in fitted.state:
             _grid(next(panels), fitted.state["grid"])
         figure.savefig(partial, format="png")

@@ -1,55 +1,85 @@
-"""`cgfast study`: check every cell, run those that are not finished, and write the tables."""
+"""Running a study: check every cell, run those that are not finished, and write the tables."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from cgfast.errors import CgfastError, check_range
 from cgfast.files import check_writable
-from cgfast.runs.config import read_json
-from cgfast.study.cells import Cells
-from cgfast.study.dry_run import project_hours
-from cgfast.study.spec import Study, at
+from cgfast.log import log
+from cgfast.study.dry_run import CellProjection, project_hours
+from cgfast.study.jobs import Job
+from cgfast.study.planner import plan_study
+from cgfast.study.results import read_results
+from cgfast.study.spec import Cell, Study
 from cgfast.study.tables import Tables
-from cgfast.terminal import note, table
+from cgfast.study.worker import Worker, check_ranks_as_before
 from cgfast.train.interruptions import Interrupted
-from cgfast.train.ranks import join
+from cgfast.train.ranks import Ranks, join
 
 
-def run_study(
-    study: Study, out: Path, only: int | None = None, list_only: bool = False, dry_run: bool = False
-) -> tuple[str, int]:
-    """The text to print, and how many cells failed. `only` is the number of one cell, from 0."""
-    cells = study.cells()
-    check_range("--cell", only or 0, 0, len(cells) - 1)
-    with join(str(study.defaults.get("device", "auto"))) as ranks:
-        planner, jobs = Cells(study, out, ranks), {}
-        for cell in cells:
-            with at(f"{study.path}: {cell}"):
-                jobs[cell] = planner.plan(cell)
-        if list_only:
-            rows = [(number, cell, "finished" * jobs[cell].results.exists()) for number, cell in enumerate(cells)]
-            return table(("cell", "", ""), rows), 0
-        ranks.from_leader(lambda: check_writable(out))
-        chosen = {number: each for number, each in enumerate(jobs.items()) if only in (None, number)}
-        if dry_run:
-            text = project_hours(chosen, ranks)
-            return text if ranks.leads else "", 0
-        failures = 0
-        for number, (cell, job) in chosen.items():
-            if ranks.from_leader(job.results.exists):
-                continue
-            ranks.say(f"cell {number} of {len(cells)}: {cell}")
+@dataclass(frozen=True)
+class StudyOutcome:
+    tables: Tables
+    failures: int
+
+
+@dataclass(frozen=True)
+class PlannedStudy:
+    """Every rank must make the same calls."""
+
+    study: Study
+    out: Path
+    ranks: Ranks
+    jobs: dict[Cell, Job]
+
+    def finished(self) -> dict[Cell, bool]:
+        return self.ranks.from_leader(
+            lambda: {cell: bool(read_results(job.results)) for cell, job in self.jobs.items()}
+        )
+
+    def project(self, only: int | None) -> list[CellProjection]:
+        finished = self.finished()
+        return project_hours(
+            [(number, cell, None if finished[cell] else job) for number, cell, job in self._chosen(only)]
+        )
+
+    def run(self, only: int | None) -> StudyOutcome:
+        """All the cells that are left, or the one of that number."""
+        ranks, finished, worker, failures = self.ranks, self.finished(), Worker(self.ranks), 0
+        left = [(number, cell, job) for number, cell, job in self._chosen(only) if not finished[cell]]
+        ranks.from_leader(lambda: check_ranks_as_before(self.jobs.values(), [job for *_, job in left], ranks.count))
+        ranks.from_leader(self._label_stored)
+        for number, cell, job in left:
+            ranks.say(f"cell {number} of {len(self.jobs)}: {cell}")
             try:
-                planner.run(job)
+                worker.run(job)
             except Exception as error:
                 # Other ranks hear only of our own errors; after any other, they would wait for ever.
                 if isinstance(error, Interrupted) or (ranks.count > 1 and not isinstance(error, CgfastError)):
                     raise
                 failures += 1
-                note(f"cgfast: cell {number} ({cell}) failed: {error}")
-        if not ranks.leads:
-            return "", failures
-        tables = Tables(
-            study, {cell: read_json(job.results) if job.results.exists() else None for cell, job in jobs.items()}
-        )
-        tables.write(out)
-        return tables.markdown(), failures
+                log.error(f"cell {number} ({cell}) failed: {error}")
+        results = ranks.from_leader(lambda: {cell: read_results(job.results) for cell, job in self.jobs.items()})
+        tables = Tables(self.study, results)
+        ranks.from_leader(lambda: tables.write(self.out))
+        return StudyOutcome(tables, failures)
+
+    def _chosen(self, only: int | None) -> list[tuple[int, Cell, Job]]:
+        check_range("`cell`", only or 0, 0, len(self.jobs) - 1)
+        self.ranks.from_leader(lambda: check_writable(self.out))
+        return [(number, cell, job) for number, (cell, job) in enumerate(self.jobs.items()) if only in (None, number)]
+
+    def _label_stored(self) -> None:
+        """Folders of format 1 get their identity, so that any later change is noticed."""
+        for job in self.jobs.values():
+            for place in job.places:
+                if place.is_started:
+                    place.label()
+
+
+@contextmanager
+def planned(study: Study, out: Path) -> Iterator[PlannedStudy]:
+    with join(study.defaults.values.get("device", "auto")) as ranks:
+        yield PlannedStudy(study, out, ranks, plan_study(study, out, ranks))

@@ -1,32 +1,27 @@
 """A study file: methods x datasets x protocols x seeds. docs/studies.md describes the format."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from cgfast.errors import CgfastError, check_choice, check_range
-from cgfast.runs.config import Config
+from msgspec import Meta
 
-METRICS = ("accuracy", "balanced_accuracy", "auc")
+from cgfast.baselines.settings import Kind
+from cgfast.errors import CgfastError, check_choice
+from cgfast.keywords import checked, from_keywords
+from cgfast.runs.kinds import FoldCount, Seed
+from cgfast.train.settings import Settings
+
 MAX_FILE_BYTES = 1 << 20
-NUMBER = (int, float)
-_SET_BY_STUDY = ("stage", "data", "val_data", "out", "init", "seed", "folds", "hold_out", "max_steps", "overwrite")
-_SETTINGS = dict.fromkeys((each.name for each in fields(Config) if each.name not in _SET_BY_STUDY), object)
-_KEYS: dict[str, dict[str, Any]] = {
-    "study": {"title": str, "seeds": list, "metric": str}
-    | dict.fromkeys(("defaults", "methods", "datasets", "protocols", "published"), dict),
-    "methods": {"pretrain": dict, "init": str, "train": dict, "protocols": list}
-    | dict.fromkeys(("baseline", "classifier", "features"), str),
-    "datasets": dict.fromkeys(("data", "train", "val", "test"), (str, list)),
-    "protocols": {"stage": str, "folds": int, "split": float} | _SETTINGS,
-    "pretrain": {"data": (str, list), "init": str} | _SETTINGS,
-}
+_SET_BY_STUDY = ("data", "val_data", "out", "init", "seed", "folds", "hold_out", "max_steps", "overwrite")
 
 Table = dict[str, Any]
+Paths = str | Annotated[list[str], Meta(min_length=1)]
+DownstreamStage = Literal["linear", "finetune"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,72 @@ class Cell:
         return f"{self.method}, {self.dataset}, {self.protocol}, seed {self.seed}"
 
 
+@dataclass(frozen=True)
+class Flags:
+    """Training settings, as a table of the file gives them."""
+
+    place: str
+    values: Table
+
+
+@dataclass(frozen=True)
+class PretrainingSpec:
+    data: Paths
+    init: str | None
+    flags: Flags
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    flags: Flags
+    stage: DownstreamStage | None
+    pretraining: PretrainingSpec | None
+    init: str | None
+    protocols: list[str]
+    baseline: Kind | None
+    classifier: str | None
+    features: str | None
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    data: Paths | None = None
+    train: Paths | None = None
+    val: Paths | None = None
+    test: Paths | None = None
+
+
+@dataclass(frozen=True)
+class ProtocolSpec:
+    flags: Flags
+    stage: DownstreamStage
+    folds: int | None
+    split: float | None
+
+
+@dataclass(frozen=True)
+class _File:
+    methods: Annotated[dict[str, Table], Meta(min_length=1)]
+    datasets: Annotated[dict[str, Table], Meta(min_length=1)]
+    protocols: Annotated[dict[str, Table], Meta(min_length=1)]
+    title: str | None = None
+    metric: Literal["accuracy", "balanced_accuracy", "auc"] = "accuracy"
+    seeds: Annotated[list[Seed], Meta(min_length=1)] = field(default_factory=lambda: [0])
+    defaults: Table = field(default_factory=dict)
+    published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _MethodTable:
+    pretrain: Table | None = None
+    init: str | None = None
+    train: Table = field(default_factory=dict)
+    protocols: list[str] | None = None
+    baseline: Kind | None = None
+    classifier: str | None = None
+    features: str | None = None
+
+
 @contextmanager
 def at(place: object) -> Iterator[None]:
     """Say where in the study an error lies."""
@@ -49,103 +110,116 @@ def at(place: object) -> Iterator[None]:
         raise CgfastError(f"{place}: {error}") from error
 
 
-def _checked(table: Any, keys: Mapping[str, Any]) -> Table:
-    if not isinstance(table, dict):
-        raise CgfastError(f"must be a table, not {table!r}")
-    table = {key.replace("-", "_"): value for key, value in table.items()}
-    for key, value in table.items():
-        check_choice("key", key, keys)
-        if not isinstance(value, keys[key]):
-            raise CgfastError(f"{key} has the wrong type: {value!r}")
-    return table
-
-
 class Study:
     """Reading one checks all that can be checked without the data."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with at(path):
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise CgfastError("larger than the limit of 1 MiB for a study file")
-            try:
-                top = _checked(tomllib.loads(path.read_text(encoding="utf-8-sig")), _KEYS["study"])
-            except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-                raise CgfastError(f"not TOML in UTF-8: {error}") from error
-            self.title: str = top.get("title", path.stem)
-            self.metric: str = top.get("metric", "accuracy")
-            self.seeds: list[int] = top.get("seeds", [0])
-            check_choice("metric", self.metric, METRICS)
-            if not self.seeds or any(type(seed) is not int or self.seeds.count(seed) > 1 for seed in self.seeds):
-                raise CgfastError(f"seeds must be a list of different whole numbers: {self.seeds!r}")
+            file = from_keywords(_File, _read_toml(path))
+            self.title, self.metric, self.seeds = file.title or path.stem, file.metric, file.seeds
+            if len(set(self.seeds)) < len(self.seeds):
+                raise CgfastError(f"seeds must be different numbers: {self.seeds!r}")
             with at("[defaults]"):
-                self.defaults = _checked(top.get("defaults", {}), _SETTINGS)
-            self.protocols, self.datasets, self.methods = (
-                self._section(top, name) for name in ("protocols", "datasets", "methods")
-            )
-            for name, method in self.methods.items():
-                with at(f"[methods.{name}]"):
-                    self._check_method(method)
-            for (dataset, places), (protocol, settings) in product(self.datasets.items(), self.protocols.items()):
-                with at(f"[datasets.{dataset}] with [protocols.{protocol}]"):
-                    _check_division(places, settings)
+                self.defaults = _flags("[defaults]", _keywords(file.defaults))
+            self.protocols = {name: _protocol(f"[protocols.{name}]", own) for name, own in file.protocols.items()}
+            self.datasets = {name: self._dataset(f"[datasets.{name}]", own) for name, own in file.datasets.items()}
+            self.methods = {name: self._method(f"[methods.{name}]", own) for name, own in file.methods.items()}
             with at("[published]"):
-                self.published = dict(self._published(top.get("published", {})))
-
-    def _section(self, top: Table, section: str) -> dict[str, Table]:
-        if not top.get(section):
-            raise CgfastError(f"there is no [{section}.NAME]")
-        tables = {}
-        for name, table in top[section].items():
-            with at(f"[{section}.{name}]"):
-                tables[name] = _checked(table, _KEYS[section])
-        return tables
-
-    def _check_method(self, method: Table) -> None:
-        method["train"] = _checked(method.get("train", {}), _SETTINGS | {"stage": str})
-        if "pretrain" in method:
-            method["pretrain"] = _checked(method["pretrain"], _KEYS["pretrain"])
-            if "init" in method or "data" not in method["pretrain"]:
-                raise CgfastError("pretrain needs data, and takes the place of init")
-        elif "init" not in method and "baseline" not in method:
-            raise CgfastError('give pretrain, init (which may be "scratch") or baseline')
-        if "baseline" in method:
-            check_choice("baseline", method["baseline"], ("texture", "deep"))
-        elif {"classifier", "features"} & method.keys():
-            raise CgfastError("classifier and features go with baseline")
-        for protocol in method.get("protocols", ()):
-            check_choice("protocol", protocol, list(self.protocols))
-
-    def _published(self, published: Table) -> Iterator[tuple[tuple[str, str, str], float]]:
-        def entries(table: Any, kind: str, names: Table) -> Any:
-            for name in table if isinstance(table, dict) else [table]:
-                check_choice(kind, name, list(names))
-            return dict.items(table) if isinstance(table, dict) else ()
-
-        for protocol, methods in entries(published, "protocol", self.protocols):
-            for method, datasets in entries(methods, "method", self.methods):
-                for dataset, figure in entries(datasets, "dataset", self.datasets):
-                    if not isinstance(figure, NUMBER):
-                        raise CgfastError(f"{protocol}.{method}.{dataset} must be a percentage, not {figure!r}")
-                    yield (method, dataset, protocol), figure
+                self.published = dict(self._published(file))
 
     def cells(self) -> list[Cell]:
         grid = product(self.seeds, self.methods, self.datasets, self.protocols)
-        return [Cell(m, d, p, seed) for seed, m, d, p in grid if p in self.methods[m].get("protocols", self.protocols)]
-
-    def locate(self, names: Any) -> list[str]:
-        """Paths are relative to the study file."""
         return [
-            str(self.path.parent / Path(str(name)).expanduser())
-            for name in ([names] if isinstance(names, str) else names)
+            Cell(method, dataset, protocol, seed)
+            for seed, method, dataset, protocol in grid
+            if protocol in self.methods[method].protocols
         ]
 
+    def locate(self, names: Paths) -> list[str]:
+        """Paths are relative to the study file."""
+        listed = [names] if isinstance(names, str) else names
+        return [str(self.path.parent / Path(name).expanduser()) for name in listed]
 
-def _check_division(dataset: Table, protocol: Table) -> None:
-    divisions = {"folds", "split"} & protocol.keys()
-    if dataset.keys() not in ({"data"}, {"train", "test"}, {"train", "val", "test"}):
-        raise CgfastError("give either data, or train and test (and perhaps val)")
-    if len(divisions) != ("data" in dataset):
-        raise CgfastError("data needs a protocol with one of folds and split; train and test need one with neither")
-    check_range("folds", protocol.get("folds", 2), 2, 1000)
-    check_range("split", protocol.get("split", 0.5), 0.01, 0.99)
+    def _dataset(self, place: str, table: Table) -> DatasetSpec:
+        with at(place):
+            dataset = from_keywords(DatasetSpec, table)
+            if table.keys() not in ({"data"}, {"train", "test"}, {"train", "val", "test"}):
+                raise CgfastError("give either data, or train and test (and perhaps val)")
+        for protocol in self.protocols.values():
+            divisions = [each for each in (protocol.folds, protocol.split) if each]
+            if len(divisions) != (1 if dataset.data else 0):
+                raise CgfastError(
+                    f"{place} with {protocol.flags.place}: data needs a protocol with one of folds and split; "
+                    "train and test need one with neither"
+                )
+        return dataset
+
+    def _method(self, place: str, table: Table) -> MethodSpec:
+        with at(place):
+            given = from_keywords(_MethodTable, table)
+            if given.pretrain is None and given.init is None and given.baseline is None:
+                raise CgfastError('give pretrain, init (which may be "scratch") or baseline')
+            if given.pretrain is not None and (given.init or "data" not in given.pretrain):
+                raise CgfastError("pretrain needs data, and takes the place of init")
+            if given.baseline is None and (given.classifier or given.features):
+                raise CgfastError("classifier and features go with baseline")
+            for protocol in given.protocols or ():
+                check_choice("protocol", protocol, list(self.protocols))
+            train = _keywords(given.train)
+            stage = checked("stage", train.pop("stage", None), DownstreamStage | None)
+            return MethodSpec(
+                flags=_flags(f"{place} train", train),
+                stage=stage,
+                pretraining=_pretraining(f"{place} pretrain", given.pretrain) if given.pretrain else None,
+                init=given.init,
+                protocols=list(self.protocols) if given.protocols is None else given.protocols,
+                baseline=given.baseline,
+                classifier=given.classifier,
+                features=given.features,
+            )
+
+    def _published(self, file: _File) -> Iterator[tuple[tuple[str, str, str], float]]:
+        for protocol, methods in file.published.items():
+            check_choice("protocol", protocol, list(self.protocols))
+            for method, datasets in methods.items():
+                check_choice("method", method, list(self.methods))
+                for dataset, percentage in datasets.items():
+                    check_choice("dataset", dataset, list(self.datasets))
+                    yield (method, dataset, protocol), percentage
+
+
+def _read_toml(path: Path) -> Table:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise CgfastError("larger than the limit of 1 MiB for a study file")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise CgfastError(f"not TOML in UTF-8: {error}") from error
+
+
+def _keywords(table: Table) -> Table:
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _flags(place: str, values: Table) -> Flags:
+    for key in values:
+        if key in _SET_BY_STUDY:
+            raise CgfastError(f"{key} cannot be given here, as the study sets it")
+    from_keywords(Settings, values)
+    return Flags(place, values)
+
+
+def _protocol(place: str, table: Table) -> ProtocolSpec:
+    values = _keywords(table)
+    with at(place):
+        stage = checked("stage", values.pop("stage", "finetune"), DownstreamStage)
+        folds = checked("folds", values.pop("folds", None), FoldCount | None)
+        split = checked("split", values.pop("split", None), Annotated[float, Meta(ge=0.01, le=0.99)] | None)
+        return ProtocolSpec(_flags(place, values), stage, folds, split)
+
+
+def _pretraining(place: str, table: Table) -> PretrainingSpec:
+    values = _keywords(table)
+    data, init = checked("data", values.pop("data"), Paths), checked("init", values.pop("init", None), str | None)
+    return PretrainingSpec(data, init, _flags(place, values))

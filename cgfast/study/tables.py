@@ -3,11 +3,12 @@
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from cgfast.files import write_text
+from cgfast.study.results import CellResults
 from cgfast.study.spec import Cell, Study
 from cgfast.text import csv_text, printable
 
@@ -27,39 +28,40 @@ def _latex(text: str) -> str:
 
 
 class Tables:
-    def __init__(self, study: Study, results: Mapping[Cell, dict[str, Any] | None]) -> None:
+    def __init__(self, study: Study, results: Mapping[Cell, CellResults | None]) -> None:
         """A cell that has not finished has None."""
         self._study = study
         self._scores: dict[Key, list[float]] = defaultdict(list)
         self._sampling: dict[Key, str] = {}
         for cell, found in results.items():
             scores = self._scores[key := (cell.method, cell.dataset, cell.protocol)]
-            if found and found[study.metric] is not None:
-                scores.append(100 * found[study.metric])
-                if found["sampling"]["fraction"] < 1:
-                    self._sampling[key] = "{fraction:.0%} of the labels, sampled by {by}".format(**found["sampling"])
+            if found and (score := getattr(found, study.metric)) is not None:
+                scores.append(100 * score)
+                if found.sampling.fraction < 1:
+                    self._sampling[key] = str(found.sampling)
 
     def _entry(self, key: Key) -> str:
         scores = self._scores.get(key, [])
-        text = f"{statistics.mean(scores):.1f}" if scores else "-"
-        text += f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else ""
-        text += f" (n={len(scores)})" if 0 < len(scores) < len(self._study.seeds) else ""
-        return text + (f" (published {self._study.published[key]:g})" if key in self._study.published else "")
+        words = [f"{statistics.mean(scores):.1f}" if scores else "-"]
+        if len(scores) > 1:
+            words.append(f"± {statistics.stdev(scores):.1f}")
+        if 0 < len(scores) < len(self._study.seeds):
+            words.append(f"(n={len(scores)})")
+        if key in self._study.published:
+            words.append(f"(published {self._study.published[key]:g})")
+        return " ".join(words)
 
-    def _each(self, escape: Callable[[str], str]) -> list[tuple[str, list[list[str]]]]:
-        study, tables = self._study, []
+    def _each(self, escape: Callable[[str], str]) -> Iterator[tuple[str, list[list[str]]]]:
+        """Each protocol's caption and rows."""
+        study = self._study
         for protocol in study.protocols:
-            methods = dict.fromkeys(method for method, _, own in self._scores if own == protocol)
-            rows = [
-                ["Method", *study.datasets],
-                *([m, *(self._entry((m, d, protocol)) for d in study.datasets)] for m in methods),
-            ]
-            notes = sorted({text for key, text in self._sampling.items() if key[2] == protocol})
-            measure = f"{study.metric.replace('_', ' ')} in %, over {len(study.seeds)} seed(s)"
-            tables.append(
-                (escape("; ".join([f"{protocol}: {measure}", *notes])), [list(map(escape, row)) for row in rows])
-            )
-        return tables
+            rows = [["Method", *study.datasets]]
+            for name, method in study.methods.items():
+                if protocol in method.protocols:
+                    rows.append([name, *(self._entry((name, dataset, protocol)) for dataset in study.datasets)])
+            measure = f"{protocol}: {study.metric.replace('_', ' ')} in %, over {len(study.seeds)} seed(s)"
+            notes = sorted({text for (*_, own), text in self._sampling.items() if own == protocol})
+            yield escape("; ".join([measure, *notes])), [list(map(escape, row)) for row in rows]
 
     def markdown(self) -> str:
         parts = [f"# {_markdown(self._study.title)}"]
@@ -78,18 +80,10 @@ class Tables:
     def csv(self) -> str:
         rows: list[Any] = [("method", "dataset", "protocol", "metric", "seeds", "mean", "std", "published", "sampling")]
         for key, scores in self._scores.items():
-            mean, std = statistics.mean(scores) if scores else "", statistics.stdev(scores) if len(scores) > 1 else ""
-            rows.append(
-                (
-                    *key,
-                    self._study.metric,
-                    len(scores),
-                    mean,
-                    std,
-                    self._study.published.get(key, ""),
-                    self._sampling.get(key, ""),
-                )
-            )
+            mean = statistics.mean(scores) if scores else ""
+            deviation = statistics.stdev(scores) if len(scores) > 1 else ""
+            published, sampling = self._study.published.get(key, ""), self._sampling.get(key, "")
+            rows.append((*key, self._study.metric, len(scores), mean, deviation, published, sampling))
         return csv_text(rows)
 
     def write(self, folder: Path) -> None:

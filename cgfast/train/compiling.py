@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from cgfast.errors import CgfastError, is_out_of_memory
-from cgfast.runs.config import Config
-from cgfast.train.ranks import Ranks
+from cgfast.errors import is_out_of_memory
+from cgfast.train.plan import Stepping
+from cgfast.train.recipes import Recipe
 
 # The pixels that a rank has yet to train on. For ResNet-50 on a recent GPU, these are minutes and seconds.
 PIXELS_TO_COMPILE = 500_000 * 224**2
@@ -27,19 +27,12 @@ class Preparation(NamedTuple):
     searches: bool
 
 
-def check_compile(config: Config, device: torch.device) -> None:
-    if config.compile == "graphs" and (config.accumulate > 1 or device.type != "cuda"):
-        raise CgfastError("--compile graphs needs CUDA and does not go with --accumulate; use --compile on")
-
-
-def choose_preparation(config: Config, ranks: Ranks, pixels: int) -> Preparation:
-    """For a run that has yet to train on this many pixels over all its ranks."""
-    own_pixels, mode = pixels // ranks.count, config.compile
-    if mode == "auto":
-        breaks_graphs = config.sync_bn and ranks.count > 1  # at each such layer
-        pays = ranks.device.type == "cuda" and own_pixels >= PIXELS_TO_COMPILE and not breaks_graphs
-        mode = "on" if pays else "off"
-    return Preparation(mode, own_pixels >= PIXELS_TO_SEARCH)
+def choose_preparation(stepping: Stepping, recipe: Recipe, first_step: int) -> Preparation:
+    own_pixels = recipe.pixels(stepping.stop - first_step) // stepping.ranks.count
+    searches = own_pixels >= PIXELS_TO_SEARCH
+    if stepping.compile == "if long":
+        return Preparation("on" if own_pixels >= PIXELS_TO_COMPILE else "off", searches)
+    return Preparation(stepping.compile, searches)
 
 
 class Compiled:

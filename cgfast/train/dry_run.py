@@ -1,63 +1,69 @@
-"""--dry-run: what is left of some runs, and how long it would take at the pace of a rehearsal."""
+"""A dry run: what is left of some runs, and how long it would take at the pace of a rehearsal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from cgfast.data.subsets import Subset
 from cgfast.models.precision import DTYPES
+from cgfast.train.claim import Claim
 from cgfast.train.compiling import Preparation, choose_preparation
-from cgfast.train.loop import epochs_a_validation
-from cgfast.train.rehearsal import Pace, Rehearsal
-from cgfast.train.run import Run
-from cgfast.train.selection import Part
+from cgfast.train.plan import DescentPlan, Plan, ProbePlan
+from cgfast.train.recording import record_of
+from cgfast.train.rehearsal import Pace, Rehearsal, rehearsal_of
+
+_NO_MATTER_TO_PACE = ("seed", "fraction", "epochs", "learning_rate", "init")
 
 
 @dataclass(frozen=True)
 class Work:
     """What is left of one run."""
 
-    run: Run
+    plan: Plan
     first_step: int = 0
-    tested: Part | None = None
+    tested: Subset | None = None
     """The images that it is scored on afterwards, if it is a fold."""
+
+    @classmethod
+    def left(cls, plan: Plan, claim: Claim, tested: Subset | None = None) -> Self:
+        if claim.is_finished(plan.calibration is not None):
+            return cls(plan, plan.steps, tested)
+        checkpoint = claim.checkpoint()
+        return cls(plan, checkpoint.step if checkpoint else 0, tested)
 
     @property
     def steps(self) -> int:
-        return max(0, self.run.stop - self.first_step)
+        return max(0, self.plan.stop - self.first_step)
 
     @property
     def preparation(self) -> Preparation:
-        run = self.run
-        if run.probes:
-            return Preparation("off", searches=False)
-        return choose_preparation(run.config, run.ranks, run.recipe.pixels(self.steps))
+        if isinstance(self.plan, DescentPlan):
+            return choose_preparation(self.plan.stepping, self.plan.recipe, self.first_step)
+        return Preparation("off", searches=False)
 
     @property
-    def scored(self) -> list[Part]:
-        calibration = self.run.validation if self.run.config.uses_labels else None
-        return [part for part in (calibration, self.tested) if part]
+    def scored(self) -> list[Subset]:
+        return [images for images in (self.plan.calibration, self.tested) if images]
 
     def seconds(self, pace: Pace) -> float:
         """Without the probe's features, which folds share."""
-        run = self.run
-        steps_between = epochs_a_validation(run.recipe) * run.steps // run.recipe.epochs or 1
-        validations = (run.stop - 1) // steps_between - self.first_step // steps_between + 1
-        return (
-            pace.steps_s(self.first_step, run.stop, run.steps)
-            + validations * len(run.validation or ()) * pace.validation_image_s
-            + sum(map(len, self.scored)) * pace.scored_image_s
-        )
+        plan, scoring_s = self.plan, sum(map(len, self.scored)) * pace.scored_image_s
+        if not isinstance(plan, DescentPlan):
+            return scoring_s
+        validations = (plan.stop - 1) // plan.steps_a_validation - self.first_step // plan.steps_a_validation + 1
+        validating_s = validations * len(plan.validation or ()) * pace.validation_image_s
+        return pace.steps_s(self.first_step, plan.stop, plan.steps) + validating_s + scoring_s
 
 
 @dataclass(frozen=True)
 class Outline:
-    settings: dict[str, object]
+    settings: dict[str, Any]
     """Of the run that is rehearsed, with nothing "auto" among those that choose how it computes."""
     runs: int
     ranks: int
-    batch_size: int
     training_images: int
     validation_images: int
     steps: int
@@ -67,6 +73,13 @@ class Outline:
     gpu_bytes: int
 
 
+@dataclass(frozen=True)
+class Projection(Outline):
+    images_per_second: list[float]
+    """Measured, in each phase of the schedule that is left; none for a probe."""
+    seconds_left: float
+
+
 class DryRun:
     """For one run or the folds of one, which are alike enough for one rehearsal. All ranks make the same calls."""
 
@@ -74,48 +87,57 @@ class DryRun:
         self._works, self._left = works, [work for work in works if work.steps]
         self.first = min(self._left or works, key=lambda work: work.first_step)
         """The one that is rehearsed. It has every part of the schedule ahead of it that any other has."""
+        self.ranks = self.first.plan.ranks
 
     @cached_property
     def _rehearsal(self) -> Rehearsal:
-        return Rehearsal(self.first.run)
+        return rehearsal_of(self.first.plan)
 
     @property
     def kind(self) -> object:
         """Equal for dry runs that go at the same pace."""
-        work, run = self.first, self.first.run
-        settings = replace(run.config, seed=0, fraction=1.0, epochs=None, learning_rate=None, init=None)
-        parts = bool(run.validation), bool(work.scored), work.first_step
-        return repr(settings), work.preparation, run.train.data.fingerprint(), run.start.weights is None, parts
+        work, plan = self.first, self.first.plan
+        settings = {name: value for name, value in record_of(plan).settings.items() if name not in _NO_MATTER_TO_PACE}
+        parts = bool(plan.validation), bool(work.scored), work.first_step
+        return repr(settings), work.preparation, plan.train.data.fingerprint(), plan.start.is_pretrained, parts
 
     def outline(self) -> Outline:
-        run = self.first.run
+        plan = self.first.plan
         resolved = {
-            "device": str(run.ranks.device),
-            "precision": next(name for name, dtype in DTYPES.items() if dtype == run.dtype),
+            "device": str(plan.ranks.device),
+            "precision": next(name for name, dtype in DTYPES.items() if dtype == plan.dtype),
             "compile": self.first.preparation.compile,
         }
+        descents = [(work.steps, work.plan) for work in self._left if isinstance(work.plan, DescentPlan)]
         return Outline(
-            settings=run.config.settings() | resolved,
+            settings=record_of(plan).settings | resolved,
             runs=len(self._works),
-            ranks=run.ranks.count,
-            batch_size=run.recipe.batch_size,
-            training_images=len(run.train),
-            validation_images=len(run.validation or ()),
-            steps=sum(work.run.steps for work in self._works),
+            ranks=plan.ranks.count,
+            training_images=len(plan.train),
+            validation_images=len(plan.validation or ()),
+            steps=sum(work.plan.steps for work in self._works),
             steps_left=sum(work.steps for work in self._left),
-            samples_left=(self._probed_images() or sum(work.steps * work.run.recipe.batch_size for work in self._left)),
+            samples_left=self._probed_images() + sum(steps * own.recipe.batch_size for steps, own in descents),
             gpu_bytes=self._rehearsal.gpu_bytes(),
         )
+
+    def project(self, outline: Outline) -> Projection:
+        """This times a few steps, and so may run out of memory."""
+        if not self._left:
+            self.ranks.say("there is nothing left to train")
+            return Projection(**vars(outline), images_per_second=[], seconds_left=0.0)
+        self.ranks.say("timing a few steps")
+        pace = self.pace()
+        rates = [outline.settings["batch_size"] / phase.step_s for phase in pace.phases]
+        return Projection(**vars(outline), images_per_second=rates, seconds_left=self.seconds(pace))
 
     def pace(self) -> Pace:
         return self._rehearsal.pace(self.first.first_step, next(iter(self.first.scored), None))
 
     def seconds(self, pace: Pace) -> float:
-        if not self._left:
-            return 0.0
         once_s = pace.warm_up_s + self._probed_images() * pace.probe_image_s
         return once_s + sum(work.seconds(pace) for work in self._left)
 
     def _probed_images(self) -> int:
-        indices = [work.run.train.indices for work in self._left if work.run.probes]
+        indices = [work.plan.train.indices for work in self._left if isinstance(work.plan, ProbePlan)]
         return len(np.unique(np.concatenate(indices))) if indices else 0

@@ -7,7 +7,7 @@ import torch
 from cgfast.loading.loader import Batch
 from cgfast.models.memory import PASS_ACTIVATIONS, largest_activation_bytes
 from cgfast.models.precision import autocast
-from cgfast.train.objectives import Objective
+from cgfast.train.objective import Objective
 from cgfast.train.recipes import ADAPTIVE, Recipe
 
 FEW, MORE = 2, 4  # samples; what a pass takes is linear in their number

@@ -1,9 +1,13 @@
-"""The optimisers that recipes name."""
+"""The optimisers that recipes name.
+
+Each parameter group keeps its peak rate as "peak", and the part of the schedule that it acts in as "span".
+"""
 
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from cgfast.train.muon import Muon
 from cgfast.train.recipes import HEAD_FIRST_SHARE, Recipe
@@ -15,9 +19,14 @@ SECOND_STAGE_RATE = 0.1  # of the head's rate, in Rezende et al.'s two stages
 MUON_RATE, VECTOR_RATE, STEM_RATE = 25, 10, 0.1
 MUON_MAX_WEIGHTS = 200_000  # for larger layers the orthogonalisation costs more time than it saves
 
+Group = dict[str, Any]
 
-class Lars(torch.optim.SGD):
-    """SGD in which each weight matrix's step is in proportion to its norm (You et al. 2017); vectors step plainly."""
+
+class Lars(SGD):
+    """SGD in which each weight matrix's step is in proportion to its norm (You et al. 2017); vectors step plainly.
+
+    timm's goes layer by layer, which takes longer and on a GPU many more launches.
+    """
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -29,47 +38,85 @@ class Lars(torch.optim.SGD):
         super().step()
 
 
-def make_optimizers(module: nn.Module, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """Each parameter group keeps its peak rate as "peak", and the part of the schedule that it acts in as "span"."""
-    rate = recipe.learning_rate
-    trained = [each for each in module.parameters() if each.requires_grad]
-    vectors, weights = [each for each in trained if each.ndim < 2], [each for each in trained if each.ndim >= 2]
-    groups: list[dict[str, Any]] = [
-        {"params": weights, "lr": rate, "weight_decay": recipe.weight_decay},
-        {"params": vectors, "lr": rate, "weight_decay": 0.0},
-    ]
-    optimizers: list[torch.optim.Optimizer] = []
-    if recipe.optimizer == "muon" and len(weights) > 1:
-        stem, *rest = weights
-        small = {each: each.ndim == 4 and each.numel() <= MUON_MAX_WEIGHTS for each in rest}
-        groups[0]["params"], groups[1]["lr"] = [each for each in rest if not small[each]], VECTOR_RATE * rate
-        groups.append({"params": [stem], "lr": STEM_RATE * rate, "weight_decay": recipe.weight_decay})
-        if any(small.values()):
-            products = dtype if dtype == torch.bfloat16 else torch.float32
-            optimizers.append(Muon([each for each in rest if small[each]], MUON_RATE * rate, products, MOMENTUM))
+def make_optimizers(module: nn.Module, recipe: Recipe, dtype: torch.dtype) -> list[Optimizer]:
+    trained, rate = [each for each in module.parameters() if each.requires_grad], recipe.learning_rate
+    weights: Group = {
+        "params": [each for each in trained if each.ndim > 1],
+        "lr": rate,
+        "weight_decay": recipe.weight_decay,
+    }
+    vectors: Group = {"params": [each for each in trained if each.ndim < 2], "lr": rate, "weight_decay": 0.0}
     if recipe.head_first:
-        head = [{"params": list(module.get_submodule("network.fc").parameters()), "span": (0, HEAD_FIRST_SHARE)}]
-        everything = [group | {"lr": SECOND_STAGE_RATE * rate, "span": (HEAD_FIRST_SHARE, 1)} for group in groups]
-        optimizers += [
-            torch.optim.Adam(head, rate, fused=True),
-            torch.optim.SGD(everything, momentum=MOMENTUM, fused=True),
-        ]
-    elif recipe.optimizer == "lars":
-        groups[0] |= {"decay": recipe.weight_decay, "weight_decay": 0.0}
-        optimizers.append(Lars(groups, momentum=MOMENTUM))
-    elif recipe.optimizer in ("sgd", "nesterov"):
-        optimizers.append(
-            torch.optim.SGD(groups, momentum=MOMENTUM, nesterov=recipe.optimizer == "nesterov", fused=True)
-        )
-    elif recipe.optimizer == "adam":
-        optimizers.append(torch.optim.Adam(groups, fused=True))
+        optimizers = _two_stages(module.get_submodule("network.fc"), weights, vectors)
+    elif recipe.optimizer == "muon" and len(weights["params"]) > 1:
+        optimizers = _muon_and_adamw(weights, vectors, dtype)
     else:
-        optimizers.append(torch.optim.AdamW(groups, betas=(MOMENTUM, 0.99), fused=True))
+        optimizers = [_single(recipe.optimizer, weights, vectors)]
+    for optimizer in optimizers:
+        _complete_groups(optimizer)
+    return optimizers
+
+
+def set_rates(optimizers: list[Optimizer], factor: float, done: float) -> list[Optimizer]:
+    """Returns those that act once that share of the schedule is done."""
+    acting = []
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["peak"] = group["lr"]
-            group.setdefault("span", (0, 1))
+            group["lr"] = group["peak"] * factor
+        start, stop = optimizer.param_groups[0]["span"]
+        if start <= done < stop:
+            acting.append(optimizer)
+    return acting
+
+
+def _single(name: str, weights: Group, vectors: Group) -> Optimizer:
+    if name == "lars":
+        return Lars([weights | {"decay": weights["weight_decay"], "weight_decay": 0.0}, vectors], momentum=MOMENTUM)
+    if name in ("sgd", "nesterov"):
+        return SGD([weights, vectors], momentum=MOMENTUM, nesterov=name == "nesterov", fused=True)
+    if name == "adam":
+        return Adam([weights, vectors], fused=True)
+    return _adamw([weights, vectors])
+
+
+def _adamw(groups: list[Group]) -> Optimizer:
+    return AdamW(groups, betas=(MOMENTUM, 0.99), fused=True)
+
+
+def _muon_and_adamw(weights: Group, vectors: Group, dtype: torch.dtype) -> list[Optimizer]:
+    """Muon takes the small convolutions, and AdamW all the rest."""
+
+    def is_small(weight: torch.Tensor) -> bool:
+        return weight.ndim == 4 and weight.numel() <= MUON_MAX_WEIGHTS
+
+    rate, (stem, *rest) = weights["lr"], weights["params"]
+    adamw = _adamw(
+        [
+            weights | {"params": [each for each in rest if not is_small(each)]},
+            vectors | {"lr": VECTOR_RATE * rate},
+            weights | {"params": [stem], "lr": STEM_RATE * rate},
+        ]
+    )
+    if not (small := [each for each in rest if is_small(each)]):
+        return [adamw]
+    products = dtype if dtype == torch.bfloat16 else torch.float32
+    return [Muon(small, MUON_RATE * rate, products, MOMENTUM), adamw]
+
+
+def _two_stages(head: nn.Module, weights: Group, vectors: Group) -> list[Optimizer]:
+    rate = weights["lr"]
+    second = {"lr": SECOND_STAGE_RATE * rate, "span": (HEAD_FIRST_SHARE, 1)}
+    return [
+        Adam([{"params": list(head.parameters()), "span": (0, HEAD_FIRST_SHARE)}], rate, fused=True),
+        SGD([weights | second, vectors | second], momentum=MOMENTUM, fused=True),
+    ]
+
+
+def _complete_groups(optimizer: Optimizer) -> None:
+    for group in optimizer.param_groups:
+        group["peak"] = group["lr"]
+        group.setdefault("span", (0, 1))
+        if isinstance(optimizer, SGD):
             # Fused SGD leaves new momentum unwritten if its first step overflows in fp16, and then reads it.
-            for weight in group["params"] if isinstance(optimizer, torch.optim.SGD) else ():
+            for weight in group["params"]:
                 optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-    return optimizers

@@ -1,10 +1,11 @@
-"""The recipes, and the learning rate and crop size that they give each step."""
+"""What a recipe is, and the learning rate and crop size that it gives each step. Each method's file has its own."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from cgfast.errors import CgfastError
-from cgfast.runs.config import Config
+from cgfast.runs.kinds import Crop, Scoring
+from cgfast.train.settings import Optimizer, Schedule
 
 REFERENCE_BATCH = 256
 GROWTH = (0.4, 0.7)  # the shares of the schedule at which crops grow
@@ -13,23 +14,49 @@ ADAPTIVE = ("adam", "adamw", "muon")
 
 
 @dataclass(frozen=True)
+class Basis:
+    """What a recipe may depend on."""
+
+    images: int
+    architecture: str
+    is_pretrained: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeRecipe:
+    """Logistic regression on features that are computed once."""
+
+    size: int = 224
+    crop: Crop = "resized"
+    scoring: Scoring = "center"
+    balanced: bool = True
+    batch_size: int | None = None
+    """Crops that go through the backbone at a time, if not as many as suit the device."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Fields that Config has too can be overridden by their flags."""
+    """Gradient descent. `RecipeOverrides` describes the fields that a user can set."""
 
     epochs: int
-    optimizer: str
+    optimizer: Optimizer
     learning_rate: float
     weight_decay: float = 0.0
-    schedule: str = "steps"
+    schedule: Schedule = "steps"
     batch_size: int = REFERENCE_BATCH
     size: int = 224
     start_size: int | None = None
-    crop: str = "resized"
+    crop: Crop = "resized"
     crops: int = 1
+    scoring: Scoring = "center"
     balanced: bool = False
     degrade: bool = False
     freeze_early: bool = False
-    scoring: str = "center"
+    sync_bn: bool = False
+    block_shuffle: bool = False
+
+    scales_rate: bool = False
+    """Whether the rate is for a batch of 256, and is to follow the batch."""
     drops: tuple[float, ...] = (30 / 105, 60 / 105, 90 / 105, 100 / 105)
     """The shares of a "steps" schedule at which the rate is divided by 10."""
     warm_up: float = 0.15
@@ -38,8 +65,17 @@ class Recipe:
     """Crops that make one sample."""
     l1_penalty: float = 0.0
     initialisation: str = "default"
-    """Of the weights that --init does not give: "default", "goyal", "glorot" or "whitened" (the stem)."""
+    """Of the weights that are not pretrained: "default", "goyal", "glorot" or "whitened" (the stem)."""
     head_first: bool = False
+    """Whether the head learns alone in the first half of the schedule."""
+
+    @property
+    def images_a_step(self) -> int:
+        return self.batch_size // self.crops
+
+    @property
+    def least_size(self) -> int:
+        return self.start_size or self.size
 
     def rate_factor(self, step: int, steps: int) -> float:
         done = (step + 0.5) / steps
@@ -50,103 +86,38 @@ class Recipe:
         left = (1 - done) / (1 - self.warm_up)
         return left if self.schedule == "cycle" else (1 - math.cos(math.pi * left)) / 2
 
+    def size_at(self, step: int, steps: int) -> int:
+        phase = sum(step + 1 >= share * steps for share in GROWTH)
+        if phase == len(GROWTH):
+            return self.size
+        return self.least_size + (self.size - self.least_size) * phase // len(GROWTH) // 8 * 8
+
+    def phase_bounds(self) -> list[float]:
+        """The shares of the schedule between which every step costs the same."""
+        bounds = {0.0, 1.0}
+        if self.start_size:
+            bounds |= set(GROWTH)
+        if self.head_first:
+            bounds.add(HEAD_FIRST_SHARE)
+        return sorted(bounds)
+
     def pixels(self, steps: int) -> int:
         """That this many steps train on, at the final size."""
         return steps * self.batch_size * self.views * self.size**2
 
-    def size_at(self, step: int, steps: int) -> int:
-        phase = sum(step + 1 >= share * steps for share in GROWTH)
-        if not self.start_size or phase == len(GROWTH):
-            return self.size
-        return self.start_size + (self.size - self.start_size) * phase // len(GROWTH) // 8 * 8
+
+RecipeFunction = Callable[[Basis], Recipe | ProbeRecipe]
 
 
-_PRETEXT = Recipe(105, "sgd", 0.1, 1e-4, initialisation="goyal")
-_TWO_VIEWS = Recipe(105, "lars", 0.3, 1e-6, "cosine", warm_up=10 / 105, views=2)
-_REZENDE = Recipe(200, "adam", 1e-3, batch_size=32, crop="whole", drops=(), initialisation="glorot")
-
-# By recipe and by stage, or for pretext by method.
-PUBLISHED = {
-    ("paper", "manipulations"): _PRETEXT,
-    ("paper", "rotnet"): _PRETEXT,
-    ("paper", "supervised"): _PRETEXT,
-    ("paper", "jigsaw"): replace(_PRETEXT, size=255),
-    ("paper", "simclr"): _TWO_VIEWS,
-    ("paper", "barlow"): replace(_TWO_VIEWS, learning_rate=0.2),
-    ("paper", "moco"): replace(_TWO_VIEWS, optimizer="sgd", learning_rate=0.03, weight_decay=1e-4, warm_up=0),
-    ("paper", "linear"): Recipe(28, "nesterov", 0.01, 5e-4, drops=(8 / 28, 16 / 28, 24 / 28)),
-    ("paper", "finetune"): Recipe(105, "nesterov", 0.1),
-    ("enet", "finetune"): Recipe(
-        300,
-        "sgd",
-        1e-3,
-        batch_size=32,
-        size=233,
-        crop="native",
-        balanced=True,
-        scoring="ten",
-        drops=(1 / 3, 2 / 3),
-        l1_penalty=1e-4,
-    ),
-    ("rezende", "finetune"): _REZENDE,
-    ("rezende-two-stage", "finetune"): replace(_REZENDE, epochs=400, head_first=True),
-}
+def paper_pretraining(_: Basis) -> Recipe:
+    """Wang's schedule, on which several methods build."""
+    return Recipe(
+        epochs=105, optimizer="sgd", learning_rate=0.1, scales_rate=True, weight_decay=1e-4, initialisation="goyal"
+    )
 
 
-def fast(images: int) -> dict[tuple[str, str], Recipe]:
-    """Ours; docs/results.md has the experiments behind them."""
-    # Small sets gain from more and smaller steps; large ones need batches that fill a GPU.
-    batch_size = 32 if images < 8_000 else 128 if images < 64_000 else 256
-    base = Recipe(7, "adamw", 1e-3, 0.05, "cycle", batch_size)
-    epochs = min(max(6, 2000 // images), 60)
-    return {
-        ("fast", "manipulations"): replace(base, optimizer="muon", learning_rate=2e-3, initialisation="whitened"),
-        ("fast", "finetune"): replace(
-            base, epochs=epochs, balanced=True, degrade=True, freeze_early=True, scoring="tiled"
-        ),
-        ("fast", "linear"): replace(base, epochs=1),  # fitted in one go: see probe.py
-    }
-
-
-def name_of(config: Config) -> str:
-    return config.recipe or ("paper" if config.stage == "pretext" else "enet" if config.model == "enet" else "fast")
-
-
-def choose_recipe(config: Config, images: int, ranks: int) -> Recipe:
-    """The named recipe for this many training images, with the user's flags on top."""
-    name, purpose = name_of(config), config.method if config.stage == "pretext" else config.stage
-    known = PUBLISHED | fast(images)
-    if (name, purpose) not in known:
-        raise CgfastError(f"{purpose} has no recipe {name}; use {' or '.join(n for n, p in known if p == purpose)}")
-    base = known[name, purpose]
-    given = {each.name: value for each in fields(Recipe) if (value := getattr(config, each.name, None)) is not None}
-    recipe = replace(base, **given)
-    if config.batch_size is None:
-        recipe = replace(recipe, batch_size=max(1, min(base.batch_size // recipe.crops, images)) * recipe.crops)
-    if config.learning_rate is None:
-        if (recipe.optimizer in ADAPTIVE) != (base.optimizer in ADAPTIVE):
-            raise CgfastError(f"the recipe's rate is for {base.optimizer}; give --learning-rate for {recipe.optimizer}")
-        if name == "paper":
-            recipe = replace(recipe, learning_rate=base.learning_rate * recipe.batch_size / REFERENCE_BATCH)
-    _check(recipe, images, ranks, config.accumulate)
-    return recipe
-
-
-def _check(recipe: Recipe, images: int, ranks: int, passes: int) -> None:
-    decoded, rest = divmod(recipe.batch_size, recipe.crops)
-    if rest:
-        raise CgfastError(f"--batch-size {recipe.batch_size} must be a multiple of --crops {recipe.crops}")
-    if decoded > images:
-        raise CgfastError(f"--batch-size {recipe.batch_size:,} is larger than the {images:,} training images; lower it")
-    if decoded // ranks * recipe.crops < 2 * passes:
-        raise CgfastError(
-            f"a batch of {recipe.batch_size} over {ranks} rank(s) and {passes} pass(es) leaves BatchNorm fewer than 2 "
-            "crops; raise --batch-size, or use fewer ranks or a lower --accumulate"
-        )
-    if recipe.views > 1 and (passes > 1 or recipe.crops > 1 or recipe.batch_size % ranks):
-        raise CgfastError(
-            "this method compares the images of a batch with each other, so it takes neither --accumulate nor --crops, "
-            f"and --batch-size must be a multiple of the {ranks} rank(s)"
-        )
-    if (recipe.start_size or 0) > recipe.size:
-        raise CgfastError(f"--start-size {recipe.start_size} is larger than --size {recipe.size}")
+def fast_batch_size(basis: Basis) -> int:
+    """Small sets gain from more and smaller steps; large ones need batches that fill a GPU."""
+    if basis.images < 8_000:
+        return 32
+    return 128 if basis.images < 64_000 else 256

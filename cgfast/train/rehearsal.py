@@ -1,40 +1,50 @@
-"""Timing a little of each thing that a run does, with its real data, model and settings. Nothing is written."""
+"""Timing a little of each thing that a run does, with its real data, model and plan. Nothing is written."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
+from cgfast.data.subsets import Subset
 from cgfast.evaluation.detector import Detector
-from cgfast.evaluation.evaluate import score_images
+from cgfast.evaluation.scoring import score_images
 from cgfast.loading.loader import Batch
 from cgfast.loading.transfer import waiter
-from cgfast.models.inference import GPU_BATCH_BYTES, Frozen
+from cgfast.models.inference import GPU_BATCH_BYTES
+from cgfast.models.network import Network
+from cgfast.runs.folder import RunFolder
 from cgfast.train import probe
+from cgfast.train.descent import make_stepper, training_loader, validation_loader
 from cgfast.train.memory_estimate import step_bytes
-from cgfast.train.recipes import GROWTH, HEAD_FIRST_SHARE
-from cgfast.train.run import Run
-from cgfast.train.selection import Part
+from cgfast.train.plan import DescentPlan, Plan, ProbePlan
+from cgfast.train.validation import validate
 
 TRAINING_S, OTHER_S = 3.0, 1.0  # the least time that a measurement takes
 WARM_UP_STEPS = 2  # one compiles, and one records CUDA graphs
+
+
+class Phase(NamedTuple):
+    start: float
+    """As a share of the schedule, as is the next."""
+    end: float
+    step_s: float
 
 
 @dataclass(frozen=True)
 class Pace:
     """Seconds that things take. Those that the run does not do take none."""
 
-    phases: list[tuple[float, float, float]]
-    """From and to which share of the schedule a step takes how long."""
-    warm_up_s: float
-    validation_image_s: float
-    probe_image_s: float
-    scored_image_s: float
+    phases: Sequence[Phase] = ()
+    warm_up_s: float = 0.0
+    validation_image_s: float = 0.0
+    probe_image_s: float = 0.0
+    scored_image_s: float = 0.0
 
     def steps_s(self, first: int, stop: int, steps: int) -> float:
         return sum(
@@ -45,42 +55,17 @@ class Pace:
 class Rehearsal:
     """Every rank must make the same calls."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._ranks = run, run.ranks
-        self._wait = waiter(run.ranks.device)
-        self._network = run.network()
-        if not run.probes:
-            self._stepper, self._loader = run.stepper(run.objective(self._network)), run.loader()
+    def __init__(self, plan: Plan, network: Network) -> None:
+        self._plan, self._network, self._ranks = plan, network, plan.ranks
+        self._wait = waiter(plan.ranks.device)
 
     def gpu_bytes(self) -> int:
         """Of one rank, estimated. Without a GPU, for one that has bfloat16."""
-        run = self._run
-        if run.probes:
-            return GPU_BATCH_BYTES + sum(each.nbytes for each in self._network.parameters())
-        imagined = self._ranks.device.type == "cpu" and run.config.precision == "auto"
-        dtype = torch.bfloat16 if imagined else run.dtype
-        (batch,) = self._loader.steps(0, 1)
-        cached_pixels = (run.train.data.widths * run.train.data.heights)[run.train.indices].sum()
-        cache_bytes = 3 * int(cached_pixels) if run.config.cache == "device" else 0
-        return step_bytes(self._stepper.objective, run.recipe, batch, run.config.accumulate, dtype) + cache_bytes
+        raise NotImplementedError
 
-    def pace(self, first_step: int, scored: Part | None) -> Pace:
+    def pace(self, first_step: int, scored: Subset | None) -> Pace:
         """For a run that carries on at `first_step`, and in the end scores images like those of `scored`."""
-        run, lead = self._run, self._ranks.from_leader
-        scored_s = lead(lambda: self._scored_image_s(scored)) if scored else 0.0
-        if run.probes:
-            return Pace([], 0.0, 0.0, lead(self._probe_image_s), scored_s)
-        self._stepper.prepare(first_step)
-        changes = {0.0, 1.0, *(GROWTH if run.recipe.start_size else ())}
-        if run.recipe.head_first:
-            changes.add(HEAD_FIRST_SHARE)
-        phases, warm_up_s = [], 0.0
-        for start, end in pairwise(sorted(changes)):
-            if first_step <= end * run.steps and start * run.steps < run.stop:
-                first_s, step_s = self._step_s(int((start + end) / 2 * run.steps))
-                phases.append((start, end, step_s))
-                warm_up_s += max(0.0, first_s - WARM_UP_STEPS * step_s)
-        return Pace(phases, warm_up_s, self._validation_image_s(), 0.0, scored_s)
+        raise NotImplementedError
 
     def _seconds(self, work: Callable[[], Any]) -> float:
         started = time.perf_counter()
@@ -99,43 +84,82 @@ class Rehearsal:
                 return seconds / count
             count = int(min(most, 16 * count, max(2 * count, 1.2 * count * least_s / seconds)))
 
+    def _image_s(self, work: Callable[[Subset], Any], images: Subset, together: bool = False) -> float:
+        """On a few images first: on a CPU, validating the nine classes of one whole batch can take minutes."""
+        work(images.take(slice(1)))
+        return self._seconds_each(lambda count: work(images.take(slice(count))), OTHER_S, len(images), together)
+
+    def _scored_image_s(self, scored: Subset | None) -> float:
+        def measure(images: Subset) -> float:
+            detector = Detector.of_weights(
+                self._network.weights(), self._plan.card(0), RunFolder(Path()), self._ranks.device
+            )
+            return self._image_s(partial(score_images, detector), images)
+
+        return self._ranks.from_leader(partial(measure, scored)) if scored else 0.0
+
+
+class ProbeRehearsal(Rehearsal):
+    _plan: ProbePlan
+
+    def gpu_bytes(self) -> int:
+        return GPU_BATCH_BYTES + sum(each.nbytes for each in self._network.parameters())
+
+    def pace(self, first_step: int, scored: Subset | None) -> Pace:
+        def measure() -> float:
+            frozen = probe.freeze(self._network, self._plan)
+            return self._image_s(lambda images: probe.extract(frozen, images, self._plan, {}), self._plan.train)
+
+        return Pace(probe_image_s=self._ranks.from_leader(measure), scored_image_s=self._scored_image_s(scored))
+
+
+class DescentRehearsal(Rehearsal):
+    _plan: DescentPlan
+
+    def __init__(self, plan: DescentPlan) -> None:
+        self._stepper, self._loader = make_stepper(plan), training_loader(plan)
+        super().__init__(plan, self._stepper.objective.network)
+
+    def gpu_bytes(self) -> int:
+        plan, data = self._plan, self._plan.train.data
+        is_imagined = self._ranks.device.type == "cpu" and plan.given["precision"] == "auto"
+        dtype = torch.bfloat16 if is_imagined else plan.dtype
+        (batch,) = self._loader.steps(0, 1)
+        cache_bytes = 3 * int((data.widths * data.heights)[plan.train.indices].sum()) if plan.cache == "device" else 0
+        return step_bytes(self._stepper.objective, plan.recipe, batch, plan.stepping.passes, dtype) + cache_bytes
+
+    def pace(self, first_step: int, scored: Subset | None) -> Pace:
+        plan, scored_image_s = self._plan, self._scored_image_s(scored)
+        self._stepper.prepare(first_step)
+        phases, warm_up_s = [], 0.0
+        for start, end in pairwise(plan.recipe.phase_bounds()):
+            if first_step <= end * plan.steps and start * plan.steps < plan.stop:
+                first_s, step_s = self._step_s(int((start + end) / 2 * plan.steps))
+                phases.append(Phase(start, end, step_s))
+                warm_up_s += max(0.0, first_s - WARM_UP_STEPS * step_s)
+        validation_image_s = self._image_s(self._validate, plan.validation, together=True) if plan.validation else 0.0
+        return Pace(phases, warm_up_s, validation_image_s, scored_image_s=scored_image_s)
+
     def _step_s(self, step: int) -> tuple[float, float]:
         """The seconds of warming up at this step of the schedule, and those of a step after that."""
-        run = self._run
-        size = run.recipe.size_at(step, run.steps)
+        steps = self._plan.steps
+        size = self._plan.recipe.size_at(step, steps)
 
         def train(batches: Iterator[Batch], count: int) -> None:
             for _ in range(count):
                 self._stepper(next(batches), step)
 
         with closing(self._loader.steps(0, 10**9, lambda _: size)) as batches:
-            first_s = self._seconds(lambda: train(batches, WARM_UP_STEPS))
-            return first_s, self._seconds_each(lambda count: train(batches, count), TRAINING_S, run.steps, True)
+            first_s = self._seconds(partial(train, batches, WARM_UP_STEPS))
+            return first_s, self._seconds_each(partial(train, batches), TRAINING_S, steps, together=True)
 
-    def _validation_image_s(self) -> float:
-        """On a few images first: on a CPU, the nine classes of one whole batch can take minutes."""
-        run = self._run
-        if not run.validation:
-            return 0.0
-        validation = run.validation
+    def _validate(self, images: Subset) -> None:
+        loader = validation_loader(self._plan, images)
+        validate(self._stepper.objective, loader.steps(0, len(loader)), self._plan.stepping, step=0)
 
-        def validate(count: int) -> None:
-            loader = run.validation_loader(validation.take(slice(count)))
-            self._stepper.validate(loader.steps(0, len(loader)))
 
-        validate(1)
-        return self._seconds_each(validate, OTHER_S, len(validation), together=True)
-
-    def _image_s(self, work: Callable[[Part], Any], part: Part) -> float:
-        work(part.take(slice(1)))
-        return self._seconds_each(lambda count: work(part.take(slice(count))), OTHER_S, len(part))
-
-    def _probe_image_s(self) -> float:
-        run = self._run
-        frozen = Frozen(run.start.architecture, self._network.weights(), self._ranks.device, run.dtype)
-        return self._image_s(lambda part: probe.extract(frozen, part, run.recipe, {}), run.train)
-
-    def _scored_image_s(self, scored: Part) -> float:
-        run = self._run
-        detector = Detector.of_weights(self._network.weights(), run.card(0), run.folder, self._ranks.device)
-        return self._image_s(lambda part: score_images(detector, part.data, part.indices), scored)
+def rehearsal_of(plan: Plan) -> Rehearsal:
+    if isinstance(plan, ProbePlan):
+        return ProbeRehearsal(plan, probe.make_network(plan))
+    assert isinstance(plan, DescentPlan)
+    return DescentRehearsal(plan)

@@ -1,12 +1,19 @@
 """Loss and accuracy, summed on the device so that a step never waits for it."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
 from cgfast.train.ranks import Ranks
 
 MAX_LISTED_CLASSES = 100
+
+
+class Means(NamedTuple):
+    loss: float
+    accuracy: float
+    accuracy_by_class: dict[str, float | None]
+    """Empty without classes, or with too many."""
 
 
 class Tally:
@@ -19,15 +26,13 @@ class Tally:
         rows = targets if self._classes else torch.zeros_like(correct, dtype=torch.int64)
         self._sums.index_add_(0, rows, torch.stack([torch.ones_like(hits), hits, loss.detach().expand(len(hits))], 1))
 
-    def collect(self, prefix: str = "") -> dict[str, Any]:
-        """The means over all ranks since the last call. This waits for the device."""
+    def collect(self) -> Means:
+        """Over all ranks, since the last call. This waits for the device."""
         sums = self._ranks.total(self._sums).double()
         self._sums.zero_()
-        samples, hits, loss = sums.sum(0)
-        row: dict[str, Any] = {f"{prefix}loss": (loss / samples).item(), f"{prefix}accuracy": (hits / samples).item()}
+        by_class = {}
         if 0 < len(self._classes) <= MAX_LISTED_CLASSES:
-            row[f"{prefix}accuracy_by_class"] = {
-                name: hits / samples if samples else None
-                for name, (samples, hits, _) in zip(self._classes, sums.tolist(), strict=True)
-            }
-        return row
+            rows = zip(self._classes, sums.tolist(), strict=True)
+            by_class = {name: hits / samples if samples else None for name, (samples, hits, _) in rows}
+        samples, hits, loss = sums.sum(0)
+        return Means((loss / samples).item(), (hits / samples).item(), by_class)

@@ -28,3 +28,11 @@ def test_each_suite_runs(cli, toy, suite):
 def test_installed_peers_take_part(suite, peers):
     output = finish(python("-m", "cgfast", "bench", suite, *QUICK))
     assert all(peer in output for peer in peers)
+
+
+@pytest.mark.parametrize(("model", "is_compared"), [("resnet18", True), ("timm:test_efficientnet", False)])
+def test_only_the_papers_own_work_is_set_beside_its_hours(cli, toy, monkeypatch, model, is_compared):
+    monkeypatch.setattr("cgfast.bench.train.PAPER_MODEL", "resnet18")
+    monkeypatch.setattr("cgfast.bench.train.PAPER_SIZE", 32)
+    out = cli("bench", "train", "--data", toy / "train.beton", *QUICK, "--model", model).out
+    assert "Projected for 105 epochs" in out and ("the paper took 14" in out) == is_compared

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import cgfast
+from cgfast.cli.commands import parse
 from cgfast.kernels import cached
 from tests.helpers import ROOT, SMALL, finish, python, torchrun, write
 
@@ -19,7 +20,10 @@ BASE = {
     "outputs",
     "machine",
     "normalization",
-    "terminal",
+    "flags",
+    "keywords",
+    "log",
+    "progress",
     "text",
 }
 LAYERS = {"data": set(), "loading": {"data"}, "manipulations": set(), "models": set(), "runs": {"models"}}
@@ -44,10 +48,13 @@ def test_imports_follow_the_layers():
 
 def test_help_convert_and_inspect_import_nothing_heavy(toy, tmp_path):
     script = f"""
-import sys
-from cgfast.cli import build_parser, main
-build_parser().format_help()
-assert "numpy" not in sys.modules
+import contextlib, sys
+from cgfast.cli import main
+from cgfast.cli.commands import COMMANDS
+for words in [[], *([name] for name in COMMANDS)]:
+    with contextlib.suppress(SystemExit):
+        main([*words, "--help"])
+assert not {{"numpy", "typeguard"}} & sys.modules.keys()
 assert main(["convert", {str(toy / "test")!r}, "x"]) == main(["inspect", "x"]) == 0
 assert not {{"torch", "numba"}} & sys.modules.keys()
 """
@@ -157,3 +164,17 @@ def test_kernels_run_where_they_cannot_be_cached():
     scope = {}
     exec("def double(x): return 2 * x", scope)  # without a file, Numba finds no place for a cache
     assert cached(scope["double"])(4) == 8
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["--data a b --data c --seed 1 linear", "--data=a linear --seed=1 --data b c", "--seed 1 --data a b c -- linear"],
+)
+def test_lists_of_data_may_be_given_in_parts(line):
+    command = parse(["train", *line.split()])
+    assert (command.stage, command.training.seed, command.data) == ("linear", 1, (Path("a"), Path("b"), Path("c")))
+
+
+def test_a_mistake_in_the_flags_is_named_and_shown_as_text(cli):
+    said = cli("train", "pretext", "--epoch", "\x1b[2J", fails="").err
+    assert "--epochs" in said and "\x1b" not in said

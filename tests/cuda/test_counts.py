@@ -13,9 +13,10 @@ from cgfast.manipulations.presets import PRESETS
 from cgfast.models.inference import GPU_BATCH_BYTES, Frozen
 from cgfast.models.memory import free_bytes
 from cgfast.models.network import Network
-from cgfast.runs.config import Config
 from cgfast.train import launch
 from cgfast.train.compiling import Compiled
+from cgfast.train.descent import make_stepper, training_loader
+from cgfast.train.request import make_request
 
 pytestmark = pytest.mark.counts
 CUDA = torch.device("cuda", 0)
@@ -108,14 +109,15 @@ def test_scoring_fits_the_memory_and_uses_it(model, side, driver_bytes, monkeypa
 def test_the_memory_estimate_is_near_the_peak(settings, toy, tmp_path):
     """The estimate is made on the CPU, as on a machine without a GPU."""
     common = {"data": [str(toy / "train.beton")] * 10, "out": str(tmp_path), "batch_size": 256, "compile": "off"}
-    with launch.dry_run(Config(**common, **settings, device="cpu")) as (dry_run, _):
+    keywords = common | settings
+    stage = keywords.pop("stage", "pretext")
+    with launch.dry_run(make_request(stage, **keywords, device="cpu")) as dry_run:
         estimate = dry_run.outline().gpu_bytes
 
     def two_steps():
-        with launch.dry_run(Config(**common, **settings, device="cuda")) as (dry_run, _):
-            run = dry_run.first.run
-            stepper = run.stepper(run.objective(run.network()))
-            for step, batch in enumerate(run.loader().steps(0, 2)):
+        with launch.dry_run(make_request(stage, **keywords, device="cuda")) as dry_run:
+            stepper = make_stepper(dry_run.first.plan)
+            for step, batch in enumerate(training_loader(dry_run.first.plan).steps(0, 2)):
                 stepper(batch, step)
 
     assert 0.95 < estimate / peak_bytes(two_steps) < 1.3

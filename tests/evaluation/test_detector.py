@@ -12,9 +12,9 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import cgfast
-from cgfast import Detector
-from cgfast.evaluation.evaluate import evaluate
-from cgfast.evaluation.heatmap import log_odds_map
+from cgfast import Detector, evaluate
+from cgfast.evaluation.heatmap import _targets, log_odds_map
+from cgfast.evaluation.inputs import Input
 from tests.helpers import SMALL, encode, picture, pillow, write
 
 RED, BLUE = (50, 0, -50), (-50, 0, 50)
@@ -47,10 +47,10 @@ def test_it_matches_plain_torchvision(detector_run, toy):
 def test_every_kind_of_input_and_evaluate_agree(detector, toy):
     files = sorted((toy / "test").glob("*/*"))
     outcome = evaluate(detector, cgfast.open_dataset(toy / "test.beton"))
-    assert outcome.results["accuracy"] > 0.9 and outcome.results["calibrated"]
+    assert outcome.accuracy > 0.9 and outcome.calibrated
     for given in (toy / "test", str(toy / "test.beton"), files, map(pillow, files), map(Image.open, files)):
-        assert np.allclose(table(detector.predict(given)), outcome.probabilities, atol=1e-5)
-    assert np.allclose(table(detector.predict(pillow(files[3]))), outcome.probabilities[3], atol=1e-5)
+        assert np.allclose(table(detector.predict(given)), outcome.verdicts.probabilities, atol=1e-5)
+    assert np.allclose(table(detector.predict(pillow(files[3]))), outcome.verdicts.probabilities[3], atol=1e-5)
     with pytest.raises(cgfast.CgfastError, match="uint8"):
         detector.predict(np.zeros((8, 8, 3)))
 
@@ -107,7 +107,7 @@ def test_a_runs_processing_is_applied_once_wherever_images_come_from(toy, tmp_pa
     detector = Detector.load(tmp_path / "run")
     expected = table(detector.predict(toy / "test"))
     for data in (tmp_path / "test.beton", toy / "test.beton"):
-        assert np.allclose(evaluate(detector, cgfast.open_dataset(data)).probabilities, expected, atol=1e-6)
+        assert np.allclose(evaluate(detector, cgfast.open_dataset(data)).verdicts.probabilities, expected, atol=1e-6)
         assert np.allclose(table(detector.predict(data)), expected, atol=1e-6)
     assert [bool(each.warning) for each in detector.predict([picture(0, 10, 10), picture(0, 400, 400)])] == [
         True,
@@ -147,13 +147,51 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(detector_run, toy,
         "--json",
     )
     (results,) = cli(*words).objects
-    assert len(results["robustness"]) == 11 and all(row["accuracy"] > 0.8 for row in results["robustness"])
+    assert len(results["robustness"]) == 11
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
     parser.feed((tmp_path / "r.html").read_text())
     assert 'cg/<script>"&.jpg' in texts and not {"script", "link"} & {name for name, _ in tags}
     sources = [dict(attributes)["src"] for name, attributes in tags if name == "img"]
     assert len(sources) >= 3 and all(source.startswith("data:") for source in sources)
+
+
+def test_each_row_of_the_sweep_scores_images_that_were_changed_as_it_says(detector_run, toy, tmp_path):
+    class Recorder:
+        """Calls an image a render unless it has the very pixels of the test set."""
+
+        batch_size = 1
+
+        def views(self, pixels):
+            seen.append(pixels)
+            return np.array([[0.0, 1.0] if np.array_equal(pixels, photo) else [1.0, 0.0]])
+
+        def __call__(self, views):
+            return views
+
+    detector, seen = Detector.load(detector_run), []
+    detector.classifier, photo = Recorder(), picture(0, 54, 44)
+    manifest = write(tmp_path / "one.csv", "path,label\none.png,photo")
+    write(tmp_path / "one.png", encode(photo, "PNG"))
+    results = evaluate(detector, manifest, robustness=True)
+    assert results.accuracy == 1 and {row.accuracy for row in results.robustness} == {0}
+
+    for row, pixels in zip(results.robustness, seen[1:], strict=True):
+        if row.change == "JPEG quality":
+            assert np.array_equal(pixels, pillow(encode(photo, quality=row.level)))
+        elif row.change == "noise":
+            assert (pixels - photo.astype(float)).std() == pytest.approx(row.level, rel=0.05)
+        else:
+            width = 512 if row.change == "equalised" else round(44 * row.level)
+            resized = Image.fromarray(photo).resize((width, round(54 * width / 44)), Image.Resampling.BICUBIC)
+            assert np.array_equal(pixels, pillow(encode(resized, quality=75)) if width == 512 else resized)
+
+
+def test_heat_maps_of_one_name_are_numbered_in_one_pass(tmp_path):
+    names = ["x.png-2", *["x.png"] * 20_000]
+    targets = _targets((Input(f"{number}/{name}", None, None) for number, name in enumerate(names)), tmp_path)
+    assert len(targets) == len(names)
+    assert [each.name.partition(".heat")[0] for each in targets][:4] == ["x.png-2", "x.png", "x.png-3", "x.png-4"]
 
 
 def test_an_exported_backbone_loads_into_torchvision_and_timm(detector_run, tmp_path, cli):

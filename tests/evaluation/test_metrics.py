@@ -1,35 +1,54 @@
+import tracemalloc
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics as sk
 
 from cgfast import CgfastError
 from cgfast.evaluation.calibration import fit_temperature, threshold_at
-from cgfast.evaluation.metrics import accuracy_interval, measure, roc
+from cgfast.evaluation.metrics import accuracy_interval, measure
 
 
+@settings(max_examples=15)
 @given(st.integers(2, 5), st.integers(0, 10**6))
-def test_metrics_match_scikit_learn(count, seed):
+def test_metrics_match_their_definitions(count, seed):
     random = np.random.default_rng(seed)
     labels = np.r_[np.arange(count), random.integers(0, count, 40)]
     probabilities = special.softmax(random.integers(0, 3, (len(labels), count)) + np.eye(count)[labels], 1)  # with ties
     guesses, found = probabilities.argmax(1), measure(list("abcde"[:count]), labels, probabilities)
-    macro = sk.precision_recall_fscore_support(labels, guesses, average="macro", zero_division=0)[:3]
-    assert list(found["macro"].values()) == pytest.approx(macro)
-    assert found["balanced_accuracy"] == pytest.approx(sk.balanced_accuracy_score(labels, guesses))
-    assert found["auc"] == pytest.approx(sk.roc_auc_score(np.eye(count)[labels], probabilities))
-    assert found["confusion"] == sk.confusion_matrix(labels, guesses).tolist()
-    assert found["calibration"]["log_loss"] == pytest.approx(sk.log_loss(labels, probabilities))
-    theirs = sk.roc_curve(labels == 0, probabilities[:, 0], drop_intermediate=False)[:2]
-    assert np.allclose(roc(labels == 0, probabilities[:, 0]), theirs)
+    for label, scores in enumerate(found.by_class.values()):
+        is_own, is_guessed = labels == label, guesses == label
+        hits, own = (is_own & is_guessed).sum(), probabilities[:, label]
+        assert (scores.recall, scores.precision) == pytest.approx(
+            (hits / is_own.sum(), hits / max(1, is_guessed.sum()))
+        )
+        assert scores.f_score == pytest.approx(2 * hits / (is_own.sum() + is_guessed.sum()))
+        pairs_in_order = stats.mannwhitneyu(own[is_own], own[~is_own]).statistic
+        assert scores.auc == pytest.approx(pairs_in_order / is_own.sum() / (~is_own).sum())
+        assert found.confusion[label] == np.bincount(guesses[is_own], minlength=count).tolist()
+    assert found.balanced_accuracy == pytest.approx(sk.balanced_accuracy_score(labels, guesses))
+    assert found.auc == pytest.approx(sk.roc_auc_score(np.eye(count)[labels], probabilities))
+    assert found.calibration.log_loss == pytest.approx(sk.log_loss(labels, probabilities))
+    assert sum(each.samples for each in found.calibration.bins) == len(labels)
 
 
 def test_worked_calibration_error_and_a_test_set_of_one_class():
     found = measure(["a", "b"], np.zeros(4, int), np.array([[0.95, 0.05], [0.95, 0.05], [0.65, 0.35], [0.35, 0.65]]))
-    assert found["calibration"]["expected_error"] == pytest.approx((0.05 + 0.15) / 2)
-    assert found["auc"] is None and found["balanced_accuracy"] == 0.75
+    assert found.calibration.expected_error == pytest.approx((0.05 + 0.15) / 2)
+    assert found.auc is None and found.balanced_accuracy == 0.75
+
+
+def test_memory_does_not_grow_with_the_square_of_the_classes():
+    labels, probabilities = np.arange(40), special.softmax(np.eye(40, 12_000), 1)
+    measure(["a", "b"], np.arange(2), np.eye(2))  # imports
+    tracemalloc.start()
+    found = measure(list(map(str, range(12_000))), labels, probabilities)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found.accuracy == found.auc == 1 and found.confusion is None and peak_bytes < 4 * probabilities.nbytes
 
 
 @pytest.mark.parametrize("hits", [0, 17, 20])

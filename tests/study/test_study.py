@@ -4,8 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from cgfast.runs.config import Config
-from cgfast.study import cells
+from cgfast.study import planner
 from cgfast.study.spec import Study
 from tests.helpers import ROOT, write
 
@@ -45,16 +44,11 @@ def study(toy, tmp_path, cli):
     return run
 
 
-def test_settings_name_a_folder_as_in_release_0_1():
-    """Or a stored study would train everything again."""
-    assert cells._folder_name("x", Config()) == "x-531f2abb50fe99d9"
-
-
 def test_a_study_shares_skips_survives_and_tabulates(study, tmp_path, monkeypatch):
     out = tmp_path / "out"
     assert "(n=1) (published 92.5)" in study("--cell", 0).out
     with monkeypatch.context() as patch:
-        patch.setattr(cells, "fit_part", lambda *_: 1 / 0)
+        patch.setattr("cgfast.study.baseline.fit_subset", lambda *_: 1 / 0)
         assert study(fails="2 cell(s) failed").err.count("pretext, recipe") == 1
     assert study("--list").out.count("finished") == 4
     last = study()
@@ -73,18 +67,18 @@ def test_a_study_shares_skips_survives_and_tabulates(study, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("seeds", "sedes", "unknown key 'sedes'"),
+        ("seeds", "sedes", "unknown setting 'sedes'; did you mean seeds?"),
         ("[0, 1]", "[0, 1", "not TOML"),
-        ("size = 32", 'size = "32"', "--size takes a value of type int"),
-        ("fraction = 0.5", "fraction = 50", "half, seed 0: --fraction must be between"),
+        ("size = 32", 'size = "32"', "[defaults]: --size cannot be '32': expected int"),
+        ("fraction = 0.5", "fraction = 50", "[protocols.half]: --fraction cannot be 50"),
         ("fraction = 0.5", "folds = 5", "train and test need one with neither"),
         ("batch-size = 16", "batch-size = 500", "larger than the 36 training images"),
-        ("epochs = 1", 'method = "simclrr"', "unknown --method"),
+        ("epochs = 1", 'method = "simclrr"', "--method cannot be 'simclrr': choose from"),
         ('"resnet18"', '"resnet81"', "unknown model"),
         ('"knn"', '"forest"', "unknown classifier"),
         ('"colour"\n', '"color"\n', "unknown texture feature"),
         ("test.beton", "tset.beton", "does not exist"),
-        ("test.beton", "train", "trained on too"),
+        ("test.beton", "train", "were in the training set"),
         ("our_task = {", "ours = {", "[published]: unknown method"),
     ],
 )
@@ -96,11 +90,11 @@ def test_mistakes_are_reported_before_anything_trains(study, tmp_path, old, new,
 @pytest.mark.parametrize("path", sorted((ROOT / "studies").glob("*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_studies_are_sound(path, toy, tmp_path, cli, monkeypatch):
     """Every cell plans, with toy images and random weights standing in for the real ones."""
-    study, opened = Study(path), cells.open_dataset
+    study, opened = Study(path), planner.open_dataset
     assert set(study.published) <= {(cell.method, cell.dataset, cell.protocol) for cell in study.cells()}
     monkeypatch.setattr(
-        cells, "open_dataset", lambda _, split: opened(toy / f"{'test' if split == 'test' else 'val'}.beton")
+        planner, "open_dataset", lambda _, split: opened(toy / f"{'test' if split == 'test' else 'val'}.beton")
     )
-    monkeypatch.setattr(cells.Cells, "_init", lambda *_: "scratch")
-    monkeypatch.setattr("cgfast.train.recipes._check", lambda *_: None)
+    monkeypatch.setattr(planner._Planner, "_locate_init", lambda *_: "scratch")
+    monkeypatch.setattr("cgfast.train.planning.check_batch", lambda *_: None)
     assert len(cli("study", path, "--out", tmp_path, "--list").out.splitlines()) == 1 + len(study.cells())

@@ -4,11 +4,14 @@ import pytest
 import torch
 from torch import nn
 
-from cgfast.runs.config import Config
 from cgfast.train import compiling
 from cgfast.train.compiling import Compiled, choose_preparation
-from cgfast.train.objectives import Objective
+from cgfast.train.objective import Objective
+from cgfast.train.plan import Stepping
+from cgfast.train.planning import choose_compiling
 from cgfast.train.ranks import Ranks
+from cgfast.train.recipes import Recipe
+from cgfast.train.settings import Computing
 from tests.helpers import SMALL
 
 
@@ -52,7 +55,25 @@ def test_a_fault_of_the_model_is_not_blamed_on_compiling(without_code_generation
     ],
 )
 def test_auto_compiles_only_long_runs_on_cuda(settings, device, crops, mode):
-    assert choose_preparation(Config(**settings), Ranks(torch.device(device), count=2), crops * 224**2).compile == mode
+    ranks, steps = Ranks(torch.device(device), count=2), crops // 10
+    recipe = Recipe(epochs=1, optimizer="sgd", learning_rate=1, batch_size=10, sync_bn=settings.get("sync_bn", False))
+    compiles = choose_compiling(Computing(compile=settings.get("compile", "auto")), recipe, ranks)
+    stepping = Stepping(ranks=ranks, dtype=torch.float32, seed=0, steps=steps, stop=steps, passes=1, compile=compiles)
+    assert choose_preparation(stepping, recipe, first_step=0).compile == mode
+
+
+@pytest.mark.parametrize("mode", ["on", "off"])
+def test_the_flag_decides_whether_the_steps_run_through_a_compiled_graph(cli, toy, tmp_path, monkeypatch, mode):
+    convolutions_run = []
+
+    def backend(graph, _):
+        convolutions = sum("conv2d" in str(node.target) for node in graph.graph.nodes)
+        return lambda *inputs: convolutions_run.append(convolutions) or graph(*inputs)
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    flags = "--batch-size", 8, "--max-steps", 2, "--compile", mode
+    said = cli("train", "pretext", "--data", toy / "train.beton", "--out", tmp_path, *SMALL, *flags).err
+    assert convolutions_run == ([20, 20] if mode == "on" else []) and "going on without" not in said
 
 
 def test_only_the_steps_of_a_run_with_enough_left_make_cudnn_search(cli, toy, tmp_path, monkeypatch):

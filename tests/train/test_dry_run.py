@@ -3,13 +3,14 @@ import re
 
 import pytest
 
-from cgfast.runs.config import Config, flag
+from cgfast.cli.commands import flag
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
 from cgfast.train import launch, rehearsal
 from cgfast.train.dry_run import DryRun, Work
 from cgfast.train.rehearsal import Pace
-from tests.helpers import SMALL, finish, torchrun, write
+from cgfast.train.request import make_request
+from tests.helpers import SMALL, contents, finish, torchrun, write
 
 
 @pytest.fixture(autouse=True)
@@ -29,10 +30,6 @@ def train(cli, toy, tmp_path):
 
 def number(title, out):
     return float(re.search(rf"^{title}: ([\d,.]+)", out, re.MULTILINE)[1].replace(",", ""))
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.mark.parametrize(
@@ -75,27 +72,27 @@ def test_folds_of_a_probe_share_their_features(train, tmp_path):
 
 def test_hours_on_worked_values(toy, tmp_path):
     """Two folds of 16 images, each with 40 epochs of 2 steps, 20 validations of 40 images, and 40 + 16 to score."""
-    config = Config(
+    request = make_request(
         "finetune",
-        [str(toy / "train.beton")],
-        str(tmp_path),
-        [str(toy / "val.beton")],
+        data=toy / "train.beton",
+        out=tmp_path,
+        val_data=toy / "val.beton",
         init="scratch",
         batch_size=8,
         epochs=40,
         folds=2,
         device="cpu",
     )
-    with launch.dry_run(config) as (dry_run, _):
+    with launch.dry_run(request) as dry_run:
         seconds = dry_run.seconds(Pace([(0, 0.25, 1.0), (0.25, 1, 3.0)], 7.0, 0.1, 0.0, 0.5))
     assert seconds == pytest.approx(7 + 2 * (20 * 1 + 60 * 3 + 20 * 40 * 0.1 + 56 * 0.5))
 
 
 def test_a_fold_near_its_end_hides_no_part_of_the_others_schedules(toy, tmp_path):
     settings = {"init": "scratch", "model": "resnet18", "size": 32, "start_size": 24, "batch_size": 8, "device": "cpu"}
-    config = Config("finetune", [str(toy / "train.beton")], str(tmp_path), epochs=10, folds=2, **settings)
-    with launch.dry_run(config) as (dry_run, _):
-        resumed = DryRun([Work(dry_run.first.run, 18), Work(dry_run.first.run, 0)])
+    request = make_request("finetune", data=toy / "train.beton", out=tmp_path, epochs=10, folds=2, **settings)
+    with launch.dry_run(request) as dry_run:
+        resumed = DryRun([Work(dry_run.first.plan, 18), Work(dry_run.first.plan, 0)])
         phases = [(start, end, 1.0) for start, end, _ in resumed.pace().phases]
     assert resumed.seconds(Pace(phases, 0, 0, 0, 0)) == pytest.approx(2 + 20)
 

@@ -40,7 +40,9 @@ def test_a_run_keeps_its_images(source, tmp_path, cli, monkeypatch, flags):
     said = cli(*command)
     assert "already finished" in said.out + said.err
     cli(*command, "--overwrite")
-    assert any(path.read_text().partition("inputs")[2] != text.partition("inputs")[2] for path, text in configs.items())
+    assert any(
+        path.read_text().partition("identity")[2] != text.partition("identity")[2] for path, text in configs.items()
+    )
 
 
 @pytest.mark.full

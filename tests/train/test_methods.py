@@ -4,7 +4,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -12,26 +11,27 @@ from cgfast import Batch
 from cgfast.models.enet import srm_filters
 from cgfast.models.network import Network
 from cgfast.normalization import normalize
-from cgfast.runs.config import METHODS, Config
+from cgfast.runs.checkpoint import load_checkpoint
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
 from cgfast.seeds import Stream, derive
-from cgfast.train.methods.contrastive import MoCo, info_nce, nt_xent, redundancy
-from cgfast.train.methods.puzzles import Jigsaw, RotNet, far_apart_permutations
+from cgfast.train.methods import PRETEXT_METHODS
+from cgfast.train.methods.barlow import redundancy
+from cgfast.train.methods.jigsaw import JigsawObjective, far_apart_permutations
+from cgfast.train.methods.moco import MoCoObjective, info_nce
+from cgfast.train.methods.rotnet import ANGLES, RotationObjective
+from cgfast.train.methods.simclr import nt_xent
 from cgfast.train.muon import Muon
 from cgfast.train.optimizers import make_optimizers
-from cgfast.train.recipes import choose_recipe
-from tests.helpers import SMALL, finish, need_triton, python
+from cgfast.train.recipes import Recipe
+from tests.helpers import SMALL, finish, need_triton, python, weights
 
+OTHER_METHODS = [name for name in PRETEXT_METHODS if name != "manipulations"]
 PAIRS = torch.randn(6, 2, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 
 
 def batch_of(images):
     return Batch(images, *[torch.arange(len(images))] * 3)
-
-
-def weights(run):
-    return safetensors.torch.load_file(run / "model.safetensors")
 
 
 def test_simclrs_loss_term_by_term():
@@ -56,7 +56,7 @@ def test_barlows_loss_from_the_whole_correlation_matrix():
 
 
 def test_mocos_teacher_follows_slowly_and_its_queue_holds_earlier_keys():
-    moco = MoCo(Network("resnet18", 1), images=20, width=16)
+    moco = MoCoObjective(Network("resnet18", 1), images=20, width=16)
     batch = batch_of(torch.randint(0, 256, (16, 3, 32, 32), dtype=torch.uint8))
     before = moco.teacher[1][0].bias.clone()
     moco.projector[0].bias.data += 1
@@ -69,7 +69,7 @@ def test_mocos_teacher_follows_slowly_and_its_queue_holds_earlier_keys():
 @pytest.mark.parametrize("model", ["resnet18", "timm:test_efficientnet"])
 def test_mocos_keys_are_those_of_a_pass_for_each_shuffled_group(model, device):
     network = Network(model, 1)
-    moco = MoCo(network, images=20, width=16)
+    moco = MoCoObjective(network, images=20, width=16)
     batch = batch_of(torch.randint(0, 256, (26, 3, 64, 64), dtype=torch.uint8))
     views = moco.distortion(batch.images, batch.seeds, torch.float32)[1::2]
     expected = torch.empty(13, 128)
@@ -133,7 +133,7 @@ def test_muon_applies_its_polynomial_to_each_layers_singular_values(device, layo
 
 def test_rotnet_turns_each_image_by_its_label():
     images = torch.randint(0, 256, (32, 3, 8, 8), dtype=torch.uint8)
-    inputs, labels = RotNet(Network("resnet18", 4)).samples(batch_of(images), torch.float32)
+    inputs, labels = RotationObjective(Network("resnet18", 4), ANGLES).samples(batch_of(images), torch.float32)
     assert set(labels.tolist()) == {0, 1, 2, 3}
     assert torch.equal(
         inputs, normalize(torch.stack([x.rot90(n, (1, 2)) for x, n in zip(images, labels.tolist(), strict=True)]))
@@ -144,9 +144,8 @@ def test_jigsaws_orders_size_its_head_and_are_fixed_for_a_run(cli, toy, tmp_path
     words = "train", "pretext", "--method", "jigsaw", "--data", toy / "train.beton", "--out", tmp_path, *SMALL
     words += "--size", 72, "--batch-size", 4, "--head-width", 8, "--max-steps", 1
     cli(*words, "--orders", 5)
-    state = RunFolder(tmp_path).load_checkpoint()
-    assert [len(part["head.bias"]) for part in state.values() if isinstance(part, dict) and "head.bias" in part] == [5]
-    cli(*words, fails="--orders was 5, now None")
+    assert len(load_checkpoint(tmp_path / "checkpoint.pt").objective["head.bias"]) == 5
+    cli(*words, fails="--orders was 5, now 2000")
 
 
 def test_jigsaw_deals_the_cells_by_its_label():
@@ -155,7 +154,7 @@ def test_jigsaw_deals_the_cells_by_its_label():
         :, 1
     ].min() >= 4
     cells = (25 * torch.arange(9, dtype=torch.uint8)).view(3, 3).repeat_interleave(85, 0).repeat_interleave(85, 1)
-    inputs, labels = Jigsaw(Network("resnet18", 1), width=8).samples(
+    inputs, labels = JigsawObjective(Network("resnet18", 1), 2000, width=8).samples(
         batch_of(cells.expand(6, 3, -1, -1)), torch.float32
     )
     expected = normalize(torch.from_numpy(25 * orders[labels]).view(54, 1, 1, 1).expand(-1, 3, 64, 64))
@@ -166,7 +165,7 @@ def test_lars_on_worked_values():
     layer = nn.Linear(2, 1)
     layer.weight.data, layer.weight.grad = torch.tensor([[3.0, 4]]), torch.tensor([[0, 2.0]])
     layer.bias.data, layer.bias.grad = torch.ones(1), torch.ones(1)
-    recipe = choose_recipe(Config(method="simclr", learning_rate=0.5, weight_decay=1.0), 1000, 1)
+    recipe = Recipe(epochs=1, optimizer="lars", learning_rate=0.5, weight_decay=1.0)
     make_optimizers(layer, recipe, torch.float32)[0].step()
     step = 0.5 * 0.001 * 5 / math.hypot(3, 6)
     assert layer.weight[0].tolist() == pytest.approx([3 - 3 * step, 4 - 6 * step]) and layer.bias.item() == 0.5
@@ -196,14 +195,18 @@ def command(toy, out, *more):
     return "train", *more, "--data", toy / "train.beton", "--out", out
 
 
-PRETEXT = *SMALL, "--batch-size", 16, "--epochs", 3, "--head-width", 32
+PRETEXT = *SMALL, "--batch-size", 16, "--epochs", 3
+
+
+def narrow(method):
+    return () if method in ("rotnet", "supervised") else ("--head-width", 32)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(
     "words",
     [
-        *(("pretext", "--method", method, *PRETEXT) for method in METHODS[1:]),
+        *(("pretext", "--method", method, *PRETEXT, *narrow(method)) for method in OTHER_METHODS),
         ("finetune", "--recipe", "rezende-two-stage", *SMALL, "--epochs", 4),
         ("finetune", "--model", "enet", "--batch-size", 2, "--fraction", 0.1, "--epochs", 2),
     ],
@@ -261,13 +264,14 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
                 "--method",
                 method,
                 *PRETEXT,
+                *narrow(method),
                 "--sync-bn",
                 "--max-steps",
                 1,
             )
         ]
 
-    for method in METHODS[1:]:
+    for method in OTHER_METHODS:
         finish(
             python(
                 "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m", "cgfast", *words(method, 2)
@@ -299,7 +303,18 @@ def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
 )
 def test_methods_beat_chance_on_real_photos(cli, shared, tmp_path, method, flags, chance):
     data = shared / "data" / ("cg-vs-photo" if method == "supervised" else "photos")
-    usual = "--model timm:test_resnet --size 32 --batch-size 32 --head-width 32 --learning-rate 0.05 --schedule cosine"
-    cli("train", "pretext", "--method", method, "--data", data, "--out", tmp_path, *f"{usual} {flags}".split())
+    usual = "--model timm:test_resnet --size 32 --batch-size 32 --learning-rate 0.05 --schedule cosine"
+    cli(
+        "train",
+        "pretext",
+        "--method",
+        method,
+        "--data",
+        data,
+        "--out",
+        tmp_path,
+        *f"{usual} {flags}".split(),
+        *narrow(method),
+    )
     losses = [row["loss"] for row in read_metrics(RunFolder(tmp_path))]
     assert np.mean(losses[-3:]) < 0.98 * min(chance, max(losses[:3]))  # MoCo starts low, on a random queue

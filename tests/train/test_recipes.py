@@ -4,21 +4,28 @@ import pytest
 import torch
 
 from cgfast.models.network import Network
-from cgfast.runs.config import Config
+from cgfast.train.methods import finetune, linear, manipulations
 from cgfast.train.optimizers import Muon, make_optimizers
-from cgfast.train.recipes import choose_recipe
+from cgfast.train.overriding import override_recipe
+from cgfast.train.recipes import Basis
+from cgfast.train.settings import RecipeOverrides
+
+
+def paper_recipe(method=manipulations, **overrides):
+    basis = Basis(10_000, "resnet18", is_pretrained=False)
+    return override_recipe(method.paper(basis), RecipeOverrides(**overrides), basis)
 
 
 @pytest.mark.parametrize(
-    ("stage", "epochs", "rate", "milestones", "nesterov", "decay"),
+    ("method", "epochs", "rate", "milestones", "nesterov", "decay"),
     [
-        ("pretext", 105, 0.1, [30, 60, 90, 100], False, 1e-4),
-        ("linear", 28, 0.01, [8, 16, 24], True, 5e-4),
-        ("finetune", 105, 0.1, [30, 60, 90, 100], True, 0),
+        (manipulations, 105, 0.1, [30, 60, 90, 100], False, 1e-4),
+        (linear, 28, 0.01, [8, 16, 24], True, 5e-4),
+        (finetune, 105, 0.1, [30, 60, 90, 100], True, 0),
     ],
 )
-def test_paper_recipes_follow_torchs_multistep_schedule(stage, epochs, rate, milestones, nesterov, decay):
-    recipe = choose_recipe(Config(stage, recipe="paper", batch_size=512), 10_000, 1)
+def test_paper_recipes_follow_torchs_multistep_schedule(method, epochs, rate, milestones, nesterov, decay):
+    recipe = paper_recipe(method, batch_size=512)
     network = Network("resnet18", 2)
     (optimizer,) = make_optimizers(network, recipe, torch.float32)
     weights, vectors = optimizer.param_groups
@@ -33,12 +40,12 @@ def test_paper_recipes_follow_torchs_multistep_schedule(stage, epochs, rate, mil
 
 
 def test_milestones_scale_with_epochs():
-    recipe = choose_recipe(Config(epochs=21), 10_000, 1)
+    recipe = paper_recipe(epochs=21)
     assert [len(list(run)) for _, run in groupby(recipe.rate_factor(step, 21) for step in range(21))] == [6, 6, 6, 2, 1]
 
 
 def test_crops_grow_to_the_full_size():
-    recipe = choose_recipe(Config(start_size=96), 10_000, 1)
+    recipe = paper_recipe(start_size=96)
     assert [size for size, _ in groupby(recipe.size_at(step, 100) for step in range(100))] == [96, 160, 224]
 
 

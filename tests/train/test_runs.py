@@ -13,24 +13,18 @@ from cgfast import Detector
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
 from cgfast.train.step import Stepper
-from tests.helpers import SMALL, write
+from tests.helpers import SMALL, equal, weights, write
 
 
 @pytest.fixture
 def train(cli, toy, tmp_path):
     def run(stage, out, flags="", data=toy / "train.beton", **options):
         places = "--data", data, "--out", tmp_path / out
-        return cli("train", stage, *places, *SMALL, "--batch-size", 8, "--epochs", 2, *flags.split(), **options)
+        is_probe = stage == "linear" and "--recipe paper" not in flags
+        schedule = [] if is_probe else ["--epochs", 2]
+        return cli("train", stage, *places, *SMALL, "--batch-size", 8, *schedule, *flags.split(), **options)
 
     return run
-
-
-def weights(run):
-    return safetensors.torch.load_file(run / "model.safetensors")
-
-
-def equal(a, b):
-    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
 
 
 def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, toy):
@@ -44,7 +38,7 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
     assert rows[-1]["images_per_second"] > 0 and 0 <= rows[-1]["data_wait_share"] < 1
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert [event.value for event in events.Scalars("loss")] == pytest.approx([row["loss"] for row in rows])
-    assert (run / "curves.png").stat().st_size and len(np.load(run / "seen.npz")["digests"]) == 29
+    assert (run / "curves.png").stat().st_size and len(np.load(run / "seen.npz")["unlabelled_digests"]) == 29
 
     cli("train", "--config", run / "config.json", "--out", tmp_path / "again")
     assert equal(weights(run), weights(tmp_path / "again"))
@@ -141,7 +135,7 @@ def test_a_failure_while_scoring_leaves_the_model_and_the_same_command_finishes(
 def test_a_failure_while_validating_loses_no_step_and_no_row(train, tmp_path, monkeypatch):
     train("pretext", "whole", "--epochs 1")
     with monkeypatch.context() as patch:
-        patch.setattr(Stepper, "validate", lambda *_: torch.empty(2**55))
+        patch.setattr("cgfast.train.loop.validate", lambda *_: torch.empty(2**55))
         train("pretext", "run", "--epochs 1", fails="out of memory")
     assert "resuming at step 3 of 3" in train("pretext", "run", "--epochs 1").err
     (whole,), (resumed,) = (read_metrics(RunFolder(tmp_path / name)) for name in ("whole", "run"))
@@ -174,9 +168,9 @@ def test_training_goes_on_when_compiling_is_impossible(train, monkeypatch):
     assert "going on without it" in train("pretext", "run", "--compile on --max-steps 1").err
 
 
-@pytest.mark.parametrize("recipe", ["paper", "fast"])
+@pytest.mark.parametrize("recipe", ["paper --epochs 8", "fast"])
 def test_a_linear_probe_learns_and_leaves_the_backbone_alone(train, tmp_path, toy, cli, detector_run, recipe):
-    train("linear", "probe", f"--recipe {recipe} --init {detector_run} --epochs 8", data=toy / "val.beton")
+    train("linear", "probe", f"--recipe {recipe} --init {detector_run}", data=toy / "val.beton")
     before, after = weights(detector_run), weights(tmp_path / "probe")
     assert all(torch.equal(before[key], after[key]) == (not key.startswith("fc.")) for key in before)
     assert cli("evaluate", tmp_path / "probe", "--data", toy / "test", "--json").objects[0]["accuracy"] > 0.9
@@ -222,8 +216,17 @@ def test_photos_are_dealt_among_held_out_renderers(train, tmp_path, toy):
 
 
 def test_folds_refuse_weights_that_were_trained_on_them(train, detector_run, cli, toy, tmp_path):
-    train("linear", "cv", f"--init {detector_run} --folds 2", fails="were trained on too")
-    cli("baseline", "deep", toy / "train", "--init", detector_run, "--out", tmp_path / "b", fails="were trained on too")
+    train("linear", "cv", f"--init {detector_run} --folds 2", fails="They were trained on by")
+    cli(
+        "baseline",
+        "deep",
+        toy / "train",
+        "--init",
+        detector_run,
+        "--out",
+        tmp_path / "b",
+        fails="They were trained on by",
+    )
 
 
 def test_a_restarted_job_does_not_overwrite_its_own_progress(train, monkeypatch):
@@ -263,7 +266,7 @@ def test_a_fraction_of_the_labels(train, tmp_path, manifest):
         ("pretext", "--device cuda:99", "torch finds"),
         ("pretext", "--model resnet19", "unknown model"),
         ("pretext", "--task blur,smudge", "unknown manipulation 'smudge'"),
-        ("pretext", "--epochs 0", "--epochs must be between"),
+        ("pretext", "--epochs 0", "--epochs cannot be 0: expected int >= 1"),
         ("pretext", "--accumulate 8", "fewer than 2"),
         ("pretext", "--optimizer adamw", "give --learning-rate"),
         ("pretext", "--folds 3", "only with linear or finetune"),
@@ -311,10 +314,10 @@ def test_cuda_graphs_match_eager(train, tmp_path):
 @pytest.mark.gpu
 def test_a_step_never_waits_for_the_gpu(toy):
     from cgfast import Loader
-    from cgfast.bench.timing import Settings
+    from cgfast.bench.settings import Settings
     from cgfast.bench.train import pretext_stepper
 
-    stepper = pretext_stepper(Settings(device="cuda", model="resnet18", size=32), 8, compile="off")
+    stepper = pretext_stepper(Settings(device="cuda", model="resnet18", size=32, compile="off"), 8)
     try:
         for step, batch in enumerate(Loader(toy / "train.beton", 8, 32, device="cuda").steps(0, 6)):
             stepper(batch, step)

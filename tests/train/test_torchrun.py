@@ -7,26 +7,24 @@ import time
 
 import psutil
 import pytest
-import safetensors.torch
 import torch
 from torch.distributed.run import get_args_parser
 
 from cgfast import CgfastError
-from cgfast.cli import build_parser
+from cgfast.cli.commands import flag
+from cgfast.cli.train import Train
+from cgfast.keywords import keyword_types
 from cgfast.models.network import Network
+from cgfast.runs.checkpoint import load_checkpoint
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import read_metrics
 from cgfast.train.ranks import _own_device
 from cgfast.train.sync_bn import synchronise_batch_norm
-from tests.helpers import SMALL, finish, python, torchrun
+from tests.helpers import SMALL, equal, finish, python, torchrun, weights
 
 
 def command(toy, out, *more):
     return "pretext", "--data", toy / "train.beton", "--out", out, *SMALL, "--batch-size", 14, "--log-every", 1, *more
-
-
-def weights(run):
-    return safetensors.torch.load_file(run / "model.safetensors")
 
 
 def wait_for_step(process, run, step):
@@ -37,18 +35,17 @@ def wait_for_step(process, run, step):
 
 
 def assert_same_run(a, b):
-    assert all(torch.equal(value, weights_b[key]) for weights_b in [weights(b)] for key, value in weights(a).items())
+    assert equal(weights(a), weights(b))
     assert [(row["step"], row["loss"]) for row in read_metrics(RunFolder(a))] == [
         (row["step"], row["loss"]) for row in read_metrics(RunFolder(b))
     ]
 
 
 def test_every_flag_passes_torchruns_parser():
-    train = build_parser()._subparsers._group_actions[0].choices["train"]
-    flags = [flag for action in train._actions for flag in action.option_strings]
-    assert len(flags) > 30
-    for flag in flags:
-        words = ["pretext", flag, "1"]
+    names = keyword_types(Train)
+    assert len(names) > 30
+    for name in names:
+        words = ["pretext", flag(name), "1"]
         assert get_args_parser().parse_args(["-m", "cgfast.train", *words]).training_script_args == words
 
 
@@ -88,7 +85,7 @@ def test_signals_and_kills_lose_nothing(toy, tmp_path, ranks):
         wait_for_step(process := start(run), run, step)
         process.send_signal(number)
         assert "stopped and saved" in finish(process, succeeds=False)
-        assert RunFolder(run).load_checkpoint()["step"] == read_metrics(RunFolder(run))[-1]["step"] >= step
+        assert load_checkpoint(run / "checkpoint.pt").step == read_metrics(RunFolder(run))[-1]["step"] >= step
     wait_for_step(process := start(run, "--checkpoint-minutes", 0), run, 12)  # so it dies while saving
     for each in [*psutil.Process(process.pid).children(), process]:
         each.kill()
@@ -113,11 +110,7 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
     wait_for_step(agent, tmp_path / "elastic", 4)
     psutil.Process(agent.pid).children()[-1].kill()
     assert "resuming at step" in finish(agent)
-    for two_nodes, restarted in zip(
-        *(read_metrics(RunFolder(tmp_path / name)) for name in ("nodes", "elastic")), strict=True
-    ):
-        assert two_nodes["step"] == restarted["step"]
-        assert two_nodes["step"] > 2 or two_nodes["loss"] == pytest.approx(restarted["loss"], abs=0.01)
+    assert_same_run(tmp_path / "nodes", tmp_path / "elastic")
 
 
 @pytest.mark.gpu

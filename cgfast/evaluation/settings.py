@@ -1,0 +1,46 @@
+"""The settings of `evaluate` and `predict`. Each field is a keyword and a flag."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from cgfast.flags import Switch
+from cgfast.runs.kinds import Precision, Scoring
+
+
+@dataclass(frozen=True)
+class DetectorSettings:
+    """How the model computes."""
+
+    scoring: Scoring | None = None
+    """The crops to pool, in place of the recipe's choice."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N."""
+    precision: Precision = "fp32"
+    """Half precision is faster, and right to two digits."""
+
+
+@dataclass(frozen=True)
+class VerdictSettings:
+    """How probabilities become labels."""
+
+    false_alarm: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    """Flag this share of photos at most. The run must have had validation data."""
+    photo_class: str | None = None
+    """The class of photographs, if its name is not a usual one."""
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    robustness: Switch = False
+    """Also score after recompression, rescaling and noise."""
+    allow_seen: Switch = False
+    """Accept test images, or groups, that were or may have been trained on."""
+    report: Path | None = None
+    """Write a self-contained HTML page here."""
+    overwrite: Switch = False
+    """Replace the report."""
+    detector: DetectorSettings = DetectorSettings()
+    verdict: VerdictSettings = VerdictSettings()

@@ -1,0 +1,80 @@
+"""A cell, planned: all that it takes to run it, and its identity, which is everything that affects its result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cgfast.baselines.settings import Kind
+from cgfast.data.folds import Fold
+from cgfast.data.store.catalog import checksum
+from cgfast.runs.card import Sampling
+from cgfast.runs.record import Identity
+from cgfast.study.shelf import Place
+from cgfast.train.initial_weights import InitialWeights
+from cgfast.train.plan import DescentPlan, Plan
+from cgfast.train.recording import identity_of
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    plan: Plan
+    place: Place
+
+
+@dataclass(frozen=True)
+class BaselinePlan:
+    kind: Kind
+    classifier: str
+    columns: list[int] | None
+    size: int
+    precision: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Job:
+    place: Place
+    folds: list[Fold]
+    """With the images that are really trained on."""
+    learner: list[Plan] | BaselinePlan
+    """A plan for each fold, or a baseline."""
+    start: InitialWeights
+    """If there is pretraining, the weights are still to come."""
+    pretraining: Pretraining | None
+    sampling: Sampling
+
+    @property
+    def results(self) -> Path:
+        return self.place.path / "results.json"
+
+    @property
+    def places(self) -> list[Place]:
+        return [self.place, self.pretraining.place] if self.pretraining else [self.place]
+
+
+def numerics_of(plan: Plan) -> Identity:
+    """A single run may change these as it carries on. Cells that differ in them are not the same experiment."""
+    names = ("precision", "accumulate", "loader") if isinstance(plan, DescentPlan) else ("precision",)
+    return {name: plan.given[name] for name in names}
+
+
+def run_identity(plan: Plan) -> Identity:
+    return identity_of(plan) | numerics_of(plan)
+
+
+def cell_identity(
+    folds: Sequence[Fold], learner: list[Plan] | BaselinePlan, start: InitialWeights, pretraining: Pretraining | None
+) -> Identity:
+    parts: dict[str, Identity] = {}
+    for number, fold in enumerate(folds):
+        own = dict(vars(learner)) if isinstance(learner, BaselinePlan) else run_identity(learner[number])
+        parts[f"fold-{number}"] = own | {
+            "data": fold.train.identity(),
+            "groups": f"{checksum(fold.train.group_numbers.tobytes()):016x}",
+            "test": fold.test.identity(),
+            "model": start.architecture,
+            "init": None if pretraining else start.identity,
+        }
+    if pretraining:
+        parts["pretraining"] = pretraining.place.identity
+    return {f"{part}/{name}": value for part, identity in parts.items() for name, value in identity.items()}

@@ -1,0 +1,62 @@
+"""What planning refuses: recipes that do not fit the data, the model or the ranks."""
+
+from cgfast.errors import CgfastError, NotApplicableError
+from cgfast.models.early import early_layers
+from cgfast.models.network import RESNETS, Network, check_size
+from cgfast.train.recipes import Basis, Recipe
+from cgfast.train.settings import Computing
+
+PROBE = 'the fast probe, which is fitted in one go (unlike `recipe="paper"`)'
+
+
+def check_batch(recipe: Recipe, images: int, ranks: int, passes: int) -> None:
+    if recipe.batch_size % recipe.crops:
+        raise CgfastError(f"`batch_size={recipe.batch_size}` must be a multiple of `crops={recipe.crops}`")
+    if recipe.images_a_step > images:
+        raise CgfastError(f"`batch_size={recipe.batch_size}` is larger than the {images:,} training images; lower it")
+    if recipe.images_a_step // ranks * recipe.crops < 2 * passes:
+        raise CgfastError(
+            f"a batch of {recipe.batch_size} over {ranks} rank(s) and {passes} pass(es) leaves BatchNorm fewer than 2 "
+            "crops; raise `batch_size`, or use fewer ranks or a lower `accumulate`"
+        )
+    if recipe.views > 1 and (passes > 1 or recipe.crops > 1 or recipe.batch_size % ranks):
+        raise CgfastError(
+            "this method compares the images of a batch with each other, so it takes neither `accumulate` nor `crops`, "
+            f"and `batch_size` must be a multiple of the {ranks} rank(s)"
+        )
+
+
+def check_sizes(recipe: Recipe, basis: Basis) -> None:
+    if recipe.least_size > recipe.size:
+        raise CgfastError(f"`start_size={recipe.start_size}` is larger than `size={recipe.size}`")
+    for size in {recipe.least_size, recipe.size}:
+        check_size(basis.architecture, size)
+
+
+def check_freezing(recipe: Recipe, basis: Basis) -> None:
+    if not recipe.freeze_early:
+        return
+    if not basis.is_pretrained:
+        raise NotApplicableError("freeze_early", "random weights")
+    if basis.architecture not in RESNETS:
+        try:
+            early_layers(Network(basis.architecture, 1))
+        except CgfastError as error:
+            raise NotApplicableError("freeze_early", f"{basis.architecture}, which has no early stages") from error
+
+
+def check_loading(computing: Computing) -> None:
+    if computing.cache == "device" and computing.loader != "cgfast":
+        raise NotApplicableError("cache", f"the loader {computing.loader}")
+
+
+def check_probing(computing: Computing) -> None:
+    unused = {
+        "compile": computing.compile in ("on", "graphs"),
+        "accumulate": computing.accumulate > 1,
+        "loader": computing.loader != "cgfast",
+        "cache": computing.cache == "device",
+    }
+    for name, is_set in unused.items():
+        if is_set:
+            raise NotApplicableError(name, PROBE)

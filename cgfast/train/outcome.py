@@ -1,0 +1,38 @@
+"""What `pretext`, `linear` and `finetune` return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cgfast.evaluation.results import CrossValidation
+from cgfast.files import load_arrays
+from cgfast.runs.folder import RunFolder
+from cgfast.runs.metrics import Metrics, read_metrics
+from cgfast.train.dry_run import Projection
+
+
+@dataclass(frozen=True)
+class Run:
+    """It passes for its path: as `init`, and to `evaluate` and `Detector.load`."""
+
+    path: Path
+    metrics: Metrics
+    """The last row of `history`. A detector's `val_accuracy` is as `evaluate` would score it."""
+    history: list[Metrics] = field(default_factory=list, repr=False)
+    """The rows of metrics.jsonl."""
+    cross_validation: CrossValidation | None = None
+    """With `folds` or `hold_out`, whose `val_accuracy` is that of the held-out images of all folds."""
+    projection: Projection | None = None
+    """With `dry_run`."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def read_run(folder: RunFolder) -> Run:
+    history = read_metrics(folder)
+    metrics = history[-1].copy() if history else Metrics(step=0)
+    if folder.validation.exists():
+        saved = load_arrays(folder.validation)
+        metrics["val_accuracy"] = float((saved["probabilities"].argmax(1) == saved["labels"]).mean())
+        metrics.pop("val_accuracy_by_class", None)  # which is of one crop an image
+    return Run(folder.path, metrics, history)

@@ -1,0 +1,52 @@
+"""The checked arguments of one call of `pretext`, `linear` or `finetune`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cgfast.data.arguments import path_of, paths_or_datasets
+from cgfast.data.subsets import Source
+from cgfast.errors import CgfastError
+from cgfast.keywords import checked, from_keywords
+from cgfast.train.config_file import read_config
+from cgfast.train.settings import Settings, Stage
+
+
+@dataclass(frozen=True)
+class Request:
+    stage: Stage
+    data: list[Source]
+    val_data: list[Source]
+    out: Path
+    overwrite: bool
+    dry_run: bool
+    settings: Settings
+
+    def places(self) -> dict[str, Any]:
+        """As config.json records them."""
+
+        def names(sources: list[Source]) -> list[str]:
+            return [str(path_of(source)) for source in sources]
+
+        return {"data": names(self.data), "val_data": names(self.val_data) or None, "out": str(self.out)}
+
+
+def make_request(stage: str, /, config: object = None, **keywords: Any) -> Request:
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if config is not None:
+        saved = read_config(checked("config", config, Path))
+        saved.pop("stage", None)
+        given = saved | given
+    data, val_data = (
+        paths_or_datasets(name, given.pop(name)) if name in given else [] for name in ("data", "val_data")
+    )
+    overwrite, dry_run = (checked(name, given.pop(name, False), bool) for name in ("overwrite", "dry_run"))
+    out = given.pop("out", None)
+    settings = from_keywords(Settings, given)
+    if not data or out is None:
+        raise CgfastError(f"`{'out' if data else 'data'}` is required")
+    folder = checked("out", out, Path)
+    init = Path(settings.init) if settings.init else None
+    if overwrite and init and init.exists() and init.resolve().is_relative_to(folder.resolve()):
+        raise CgfastError("`overwrite` would discard the weights that `init` names; choose another `out`")
+    return Request(checked("stage", stage, Stage), data, val_data, folder, overwrite, dry_run, settings)

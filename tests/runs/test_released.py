@@ -1,0 +1,90 @@
+"""What release 0.2.0 stored opens, predicts the same and carries on. make_released.py wrote the archive."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+from safetensors import safe_open
+
+import cgfast
+from cgfast.manipulations import presets
+from tests.helpers import TINY, contents, write
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("released") / "version-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def predictions(run):
+    return [list(each.probabilities.values()) for each in cgfast.Detector.load(run, "cpu").predict("test.beton")]
+
+
+@pytest.mark.parametrize("run", ["finished", "paused", "baseline"])
+def test_models_predict_the_same_and_remember_their_images(expected, run):
+    assert np.allclose(predictions(run), expected["predictions"][run], atol=1e-4)
+    with pytest.raises(cgfast.CgfastError, match="were in the training set"):
+        cgfast.evaluate(run, "val.beton" if run == "paused" else "train.beton")
+
+
+def test_groups_are_remembered(expected, toy, tmp_path):
+    write(tmp_path / "new.csv", f"path,label,group\n{toy}/test/cg/00.jpg,cg,train3\n{toy}/test/cg/01.jpg,cg,other\n")
+    assert cgfast.evaluate("finished", "new.csv", allow_seen=True).overlap.training_groups == 1
+
+
+def test_a_paused_run_ends_as_it_would_have(expected, cli):
+    command = expected["commands"]["paused"].split()
+    cli(*command, "--out", "paused", "--task", "binary", fails="--task was another")
+    assert "resuming at step 2 of 4" in cli(*command, "--out", "paused").err
+    last = json.loads(Path("paused/metrics.jsonl").read_text().splitlines()[-1])
+    assert [last[key] for key in ("step", "loss")] == pytest.approx([4, expected["resumed_row"]["loss"]], abs=1e-3)
+    assert np.allclose(predictions("paused"), expected["predictions"]["resumed"], atol=1e-3)
+    assert not np.allclose(expected["predictions"]["paused"], expected["predictions"]["resumed"], atol=1e-3)
+
+
+def test_a_finished_run_is_left_alone_and_gives_its_settings_back(expected, cli, tmp_path):
+    before = contents(tmp_path)
+    assert "already finished" in cli(*expected["commands"]["finished"].split(), "--out", "finished").err
+    assert "already finished" in cli("train", "--config", "finished/config.json").err
+    cli("train", "--config", "finished/config.json", "--epochs", 3, fails="--epochs was 20, now 3")
+    assert contents(tmp_path) == before
+
+
+def test_photos_of_pretraining_do_not_count_as_labelled(expected):
+    run = cgfast.train.linear("train.beton", "probe", init="paused", **TINY)
+    assert cgfast.evaluate(run, "val.beton").overlap.pretraining_images == 22
+
+
+def test_a_weight_that_is_not_finite_is_found_without_a_checksum(expected):
+    path = "finished/model.safetensors"
+    weights = safetensors.torch.load(Path(path).read_bytes())
+    weights["conv_stem.weight"].view(-1)[5] = float("nan")
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    Path(path).write_bytes(safetensors.torch.save(weights, metadata))
+    with pytest.raises(cgfast.CgfastError, match=r"conv_stem\.weight is not finite"):
+        predictions("finished")
+
+
+def test_a_study_keeps_its_cells_until_something_changes(expected, cli, tmp_path, monkeypatch):
+    def finished(old="", new=""):
+        write(tmp_path / "changed.toml", Path("study.toml").read_text().replace(old, new))
+        return cli("study", "changed.toml", "--out", "study", "--list").out.count("finished")
+
+    assert (finished(), finished("epochs = 2", "epochs = 2\naccumulate = 2")) == (2, 1)
+    said = cli("study", "study.toml", "--out", "study")
+    assert said.out == expected["tables"] and not said.err
+    monkeypatch.setitem(presets.PRESETS["paper"], "noise", (cgfast.manipulation("noise", std=5),))
+    assert finished() == 1
+
+
+def test_a_new_cell_takes_a_stored_studys_pretraining(expected, cli):
+    Path("study.toml").write_text(Path("study.toml").read_text() + '[protocols.half]\nstage = "linear"\nfraction = 0.5')
+    said = cli("study", "study.toml", "--out", "study").err
+    assert "pretext, recipe" not in said and said.count("linear, recipe") == 1

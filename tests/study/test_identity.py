@@ -1,0 +1,109 @@
+"""A cell is found again by everything that affects its result, and by nothing else."""
+
+import json
+import shutil
+
+import pytest
+
+import cgfast
+from cgfast.cli import main
+from cgfast.manipulations import presets
+from tests.helpers import write
+
+STUDY = """
+[defaults]
+model = "timm:test_efficientnet"
+size = 32
+batch_size = 8
+epochs = 1
+precision = "fp32"
+[methods.ours]
+pretrain = {{ data = "{toy}/val.beton" }}
+[datasets.toy]
+train = "{toy}/train.beton"
+test = "{toy}/test.beton"
+[protocols.all]
+recipe = "paper"
+"""
+
+
+@pytest.fixture(scope="module")
+def stored(toy, tmp_path_factory):
+    root = tmp_path_factory.mktemp("study")
+    assert main(["study", str(write(root / "s.toml", STUDY.format(toy=toy))), "--out", str(root / "out")]) == 0
+    return root / "out"
+
+
+@pytest.fixture
+def study(toy, stored, tmp_path, cli):
+    shutil.copytree(stored, tmp_path / "out")
+
+    def run(*flags, old="", new="", **options):
+        path = write(tmp_path / "s.toml", STUDY.format(toy=toy).replace(old, new, 1))
+        return cli("study", path, "--out", tmp_path / "out", *flags, **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("epochs = 1", "epochs = 1\naccumulate = 2", False),
+        ('"fp32"', '"bf16"', False),
+        ('"paper"', '"paper"\nloader = "dali"', False),
+        ('val.beton"', 'val.beton", accumulate = 2', False),
+        ('val.beton"', 'val.beton", task = "ten"', False),
+        ('"paper"', '"paper"\nweight_decay = 0.1', False),
+        ("test.beton", "val.beton", False),
+        ("epochs = 1", 'epochs = 1\nthreads = 3\ncache = "off"\nlog_every = 2', True),
+        ('"paper"', '"paper"\noptimizer = "nesterov"', True),
+        ("test.beton", "test", True),
+        ("methods.ours", "methods.renamed", True),
+    ],
+)
+def test_only_what_affects_the_result_makes_another_cell(study, old, new, is_same):
+    assert ("finished" in study("--list", old=old, new=new).out) == is_same
+
+
+def test_a_changed_range_or_recipe_makes_another_cell(study, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(presets.PRESETS["paper"], "blur", (cgfast.manipulation("blur", sigma=(1, 2)),))
+        assert "finished" not in study("--list").out
+    monkeypatch.setattr("cgfast.train.overriding.REFERENCE_BATCH", 128)
+    assert "finished" not in study("--list").out
+
+
+def test_folders_are_known_by_what_is_saved_in_them_not_by_name(study, tmp_path):
+    for folder in list(tmp_path.glob("out/*/*/")):
+        folder.rename(folder.with_name("moved"))
+    assert "finished" in study("--list").out
+
+
+def test_damaged_results_are_scored_again_without_training(study, tmp_path):
+    (results,) = tmp_path.glob("out/cells/*/results.json")
+    before = results.read_text()
+    for path in (results, results.with_name("identity.json")):
+        write(path, "{")
+    said = study().err
+    assert "is damaged" in said and "recipe" not in said and results.read_text() == before
+
+
+def test_runs_on_different_numbers_of_ranks_are_not_mixed(study, tmp_path):
+    (config,) = tmp_path.glob("out/cells/*/fold-0/config.json")
+    saved = json.loads(config.read_text())
+    write(config, json.dumps(saved | {"resolved": saved["resolved"] | {"ranks": 4}}))
+    assert "| ours |" in study().out
+    study(old="[protocols.all]", new="[protocols.more]\n[protocols.all]", fails="was trained on 4 rank(s)")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('recipe = "paper"', 'stage = "linear"\nepochs = 5', "[protocols.all]: --epochs does not apply"),
+        ('val.beton"', 'val.beton", orders = 5', "[methods.ours] pretrain: --orders does not apply"),
+        ('"paper"', '"paper"\nmodel = "resnet34"', "--model does not apply"),
+        ('"paper"', '"paper"\ndevice = "cuda"', "--device does not apply"),
+    ],
+)
+def test_a_setting_that_no_run_takes_is_refused(study, old, new, message):
+    study("--list", old=old, new=new, fails=message)

@@ -1,0 +1,117 @@
+"""A setting is applied or refused, never ignored."""
+
+import json
+from dataclasses import fields
+from pkgutil import resolve_name
+
+import pytest
+import torch
+
+import cgfast
+from cgfast import CgfastError
+from cgfast.data.leaks import TrainingHistory
+from cgfast.data.subsets import Subset
+from cgfast.keywords import from_keywords
+from cgfast.models.network import Network
+from cgfast.train.initial_weights import InitialWeights
+from cgfast.train.methods import DOWNSTREAM_METHODS, PRETEXT_METHODS, MethodOptions
+from cgfast.train.planning import Inputs, resolve
+from cgfast.train.ranks import Ranks
+from cgfast.train.recording import identity_of
+from cgfast.train.settings import RecipeOverrides, Settings
+from tests.helpers import TINY, weights
+
+TWO_VALUES = {
+    "task": ("binary", "ten"),
+    "head_width": (8, 16),
+    "orders": (4, 5),
+    "size": (40, 48),
+    "batch_size": (4, 8),
+    "epochs": (2, 3),
+    "optimizer": ("sgd", "adam"),
+    "learning_rate": (0.5, 0.25),
+    "weight_decay": (0.5, 0.25),
+    "schedule": ("cycle", "cosine"),
+    "crop": ("native", "whole"),
+    "scoring": ("ten", "center"),
+    "start_size": (24, 32),
+    "crops": (1, 2),
+} | dict.fromkeys(("balanced", "degrade", "freeze_early", "sync_bn", "block_shuffle"), (True, False))
+
+
+def test_every_option_and_override_changes_the_plan_or_is_refused_by_name(toy):
+    assert TWO_VALUES.keys() == {field.name for group in (MethodOptions, RecipeOverrides) for field in fields(group)}
+    start = InitialWeights("some", "resnet18", {}, TrainingHistory())
+    inputs = Inputs(Subset.whole(cgfast.open_dataset(toy / "train.beton")), None, start)
+    kinds = [("pretext", {"method": name}, place) for name, place in PRETEXT_METHODS.items()]
+    kinds += [(stage, {}, place) for stage, place in DOWNSTREAM_METHODS.items()]
+    applied = set()
+    for stage, method, place in kinds:
+        for recipe in resolve_name(place).recipes:
+            for name, values in TWO_VALUES.items():
+                rate = {"learning_rate": 0.1} if name == "optimizer" else {}
+                try:
+                    settings = [
+                        from_keywords(Settings, method | rate | {"recipe": recipe, name: value}) for value in values
+                    ]
+                    plans = [resolve(stage, each, inputs, Ranks(torch.device("cpu"))) for each in settings]
+                except CgfastError as error:
+                    assert f"`{name}" in str(error)
+                    continue
+                found = [(identity_of(plan) | vars(plan.recipe))[name] for plan in plans]
+                assert found == list(values) or (name == "task" and found[0] != found[1]), (stage, method, recipe)
+                applied.add(name)
+    assert applied == TWO_VALUES.keys()
+
+
+@pytest.mark.parametrize(
+    ("stage", "keywords", "message"),
+    [
+        ("linear", {"epochs": 3}, "`epochs` does not apply to the fast probe"),
+        ("linear", {"accumulate": 2}, "`accumulate` does not apply to the fast probe"),
+        ("finetune", {"recipe": "rezende-two-stage", "optimizer": "muon"}, "`optimizer` does not apply"),
+        ("finetune", {"freeze_early": True}, "`freeze_early` does not apply to random weights"),
+        ("finetune", {"task": "binary"}, "`task` does not apply to the stage finetune"),
+        ("finetune", {"method": "moco"}, "`method` does not apply"),
+        ("pretext", {"method": "rotnet", "head_width": 8}, "`head_width` does not apply to the method rotnet"),
+        ("pretext", {"method": "simclr", "scoring": "ten"}, "`scoring` does not apply"),
+        ("pretext", {"loader": "dali", "cache": "device"}, "`cache` does not apply"),
+        ("pretext", {"precision": "bf16", "size": 16}, "`precision` does not apply"),
+    ],
+)
+def test_what_cannot_be_applied_is_refused(toy, tmp_path, stage, keywords, message):
+    with pytest.raises(CgfastError, match=message):
+        getattr(cgfast.train, stage)(toy / "train.beton", tmp_path / "run", init="scratch", **TINY | keywords)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "recipe", "early", "late"),
+    [
+        ("resnet18", 32, "fast", ("conv1", "bn1", "layer1", "layer2"), "layer3"),
+        ("timm:test_vit", 160, "paper", ("cls_token", "pos_embed", "patch_embed", "blocks.0."), "blocks.5."),
+        ("timm:test_efficientnet", 32, "rezende-two-stage", ("conv_stem", "bn1", "blocks.0."), "blocks.4."),
+    ],
+)
+def test_frozen_layers_keep_their_weights_and_statistics(toy, tmp_path, model, size, recipe, early, late):
+    torch.save(before := Network(model, 2).weights(), tmp_path / "start.pth")
+    keywords = {"model": model, "size": size, "recipe": recipe, "epochs": 2, "batch_size": 16, "freeze_early": True}
+    after = weights(
+        cgfast.train.finetune(
+            toy / "test.beton",
+            tmp_path / "run",
+            init=tmp_path / "start.pth",
+            val_data=toy / "train.beton" if recipe != "paper" else None,
+            **TINY | keywords,
+        )
+    )
+    moved = {name for name in before if not torch.equal(before[name], after[name])}
+    assert not {name for name in moved if name.startswith(early)}
+    assert {name for name in before if name.startswith(late) and name.endswith(("weight", "mean"))} <= moved
+
+
+def test_a_flag_overrides_a_config_even_with_the_default_value(toy, tmp_path, cli):
+    cgfast.train.linear(toy / "train.beton", tmp_path / "a", init="scratch", seed=3, balanced=False, **TINY)
+    cli("train", "--config", tmp_path / "a/config.json", "--out", tmp_path / "b", "--seed", 0)
+    saved = json.loads((tmp_path / "b/config.json").read_text())
+    assert [saved[name] for name in ("stage", "seed", "balanced", "size")] == ["linear", 0, False, 32]
