@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cgfast import open_dataset
-from cgfast.cli import build_parser
+from cgfast.cli.commands import parse
 from tests.helpers import ROOT, finish, python
 from tools import gpu_check
 from tools.gpu_check import Step
@@ -36,7 +36,7 @@ def test_its_steps_fit_ten_minutes_and_their_commands_parse(tmp_path):
     steps = gpu_check.steps(tmp_path).values()
     assert sum(step.share for step in steps) <= gpu_check.BUDGET_S < 600
     commands = [step.arguments[2:] for step in steps if step.arguments[1] == "cgfast"]
-    assert {build_parser().parse_args(words).suite for words in commands} == {"manipulations", "train", "loader"}
+    assert {parse(words).suite for words in commands} == {"manipulations", "train", "loader"}
 
 
 @pytest.mark.full
