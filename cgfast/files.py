@@ -120,4 +120,4 @@ def load_arrays(path: Path) -> dict[str, Any]:
     except OSError:
         raise
     except Exception as error:  # zip and NumPy raise several types
-        raise CgfastError(f"{path} is damaged ({error})") from error
+        raise CgfastError(f"{path} is damaged") from error

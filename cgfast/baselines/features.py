@@ -15,9 +15,15 @@ from cgfast.runs.backbone import Backbone, imagenet, load_backbone
 def make_extractor(kind: Kind, settings: ExtractorSettings) -> tuple[Extractor, Backbone | None]:
     """With the backbone that it runs, if it has one."""
     if kind == TEXTURE:
-        given = {"init": settings.init, "model": settings.model, "size": settings.size}
-        for name, value in given.items():
-            if value is not None:
+        unused = {
+            "init": settings.init,
+            "model": settings.model,
+            "size": settings.size,
+            "device": settings.device not in ("auto", "cpu"),
+            "precision": settings.precision not in ("auto", "fp32"),
+        }
+        for name, is_set in unused.items():
+            if is_set:
                 raise NotApplicableError(name, "texture features")
         return Texture(), None
     if settings.init:

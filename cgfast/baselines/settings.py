@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from cgfast.flags import Switch, parsed_by, unset
-from cgfast.runs.kinds import FoldCount, Precision, Seed, Side
+from cgfast.runs.kinds import FoldCount, Name, Precision, Seed, Side
 
 Kind = Literal["texture", "deep"]
 
@@ -13,9 +13,9 @@ Kind = Literal["texture", "deep"]
 class ExtractorSettings:
     """The backbone of deep features."""
 
-    init: str | None = None
+    init: Name | None = None
     """A run, a weights file, timm:NAME or scratch (timm:resnet50.tv_in1k)."""
-    model: str | None = None
+    model: Name | None = None
     """The architecture, where the weights do not give it."""
     size: Side | None = None
     """The whole image is resized to this square (224)."""

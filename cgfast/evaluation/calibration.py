@@ -7,6 +7,9 @@ import numpy as np
 
 from cgfast.data.sources.names import names_photos
 from cgfast.errors import CgfastError, check_choice
+from cgfast.runs.arrays import load_checked, save_checked
+from cgfast.runs.card import Card
+from cgfast.runs.folder import RunFolder
 
 TEMPERATURES = np.geomspace(0.25, 20, 200)
 
@@ -30,6 +33,17 @@ def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
         for each in TEMPERATURES
     ]
     return float(TEMPERATURES[np.argmin(losses)])
+
+
+def save_validation(folder: RunFolder, probabilities: np.ndarray, labels: np.ndarray) -> str:
+    """Returns the checksum for the card."""
+    return save_checked(folder.validation, {"probabilities": probabilities, "labels": labels})
+
+
+def read_validation(folder: RunFolder, card: Card) -> tuple[np.ndarray, np.ndarray]:
+    """The calibrated probabilities of the validation images, and their labels."""
+    arrays = load_checked(folder.validation, ("probabilities", "labels"), card.validation_checksum)
+    return arrays["probabilities"], arrays["labels"]
 
 
 def find_photo_class(classes: Sequence[str], name: str | None) -> int | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -11,11 +12,10 @@ import torch
 
 from cgfast.data.processing import Processing
 from cgfast.errors import CgfastError
-from cgfast.evaluation.calibration import find_photo_class, threshold_at, with_temperature
+from cgfast.evaluation.calibration import find_photo_class, read_validation, threshold_at, with_temperature
 from cgfast.evaluation.inputs import Input, expand
 from cgfast.evaluation.settings import DetectorSettings, VerdictSettings
-from cgfast.files import load_arrays
-from cgfast.keywords import checked, from_keywords
+from cgfast.keywords import checked, from_keywords, refusing_wrong_calls
 from cgfast.loading.pooling import over_views
 from cgfast.loading.transfer import resolve_device
 from cgfast.loading.views import views_of
@@ -84,6 +84,7 @@ class Detector:
         """Calibration holds only for the scoring that it was fitted with."""
 
     @classmethod
+    @refusing_wrong_calls
     def load(
         cls,
         run: str | os.PathLike[str],
@@ -121,6 +122,7 @@ class Detector:
         scoring = scoring or card.scoring
         return cls(CropClassifier(frozen, card, scoring), card, folder, scoring)
 
+    @refusing_wrong_calls
     def predict(
         self, images: Any, false_alarm: float | None = None, photo_class: str | None = None
     ) -> list[Prediction]:
@@ -131,6 +133,7 @@ class Detector:
         """
         return list(self.stream(images, false_alarm, photo_class))
 
+    @refusing_wrong_calls
     def stream(
         self, images: Any, false_alarm: float | None = None, photo_class: str | None = None
     ) -> Iterator[Prediction]:
@@ -144,7 +147,9 @@ class Detector:
 
     def crops(self, image: Any) -> np.ndarray:
         """What the network sees of one image, uint8 N x 3 x size x size: the input of an exported ONNX model."""
-        (item,) = expand(image, self.processing)
+        if len(inputs := list(islice(expand(image, self.processing), 2))) != 1:
+            raise CgfastError("crops takes one image")
+        (item,) = inputs
         return np.ascontiguousarray(self.classifier.views(item.processing.apply(item.load())).transpose(0, 3, 1, 2))
 
     def score(self, inputs: Iterable[Input]) -> Iterator[tuple[Prediction, np.ndarray | None]]:
@@ -186,10 +191,10 @@ class Detector:
             find_photo_class(self.classes, photo_class)
             return None
         number = self.photo_class(photo_class)
-        if self.temperature is None or not self.folder.validation.is_file():
+        if self.temperature is None:
             raise CgfastError("a false-alarm rate needs a run that was trained with `val_data`, and its own scoring")
-        saved = load_arrays(self.folder.validation)
-        photo_alarms = _alarm(saved["probabilities"][saved["labels"] == number], number)
+        probabilities, labels = read_validation(self.folder, self.card)
+        photo_alarms = _alarm(probabilities[labels == number], number)
         return Threshold(number, threshold_at(photo_alarms, false_alarm))
 
 

@@ -9,7 +9,7 @@ from cgfast.data import shortcuts
 from cgfast.data.arguments import Data
 from cgfast.data.opening import open_dataset
 from cgfast.data.subsets import Subset
-from cgfast.errors import CgfastError
+from cgfast.errors import CgfastError, NotApplicableError
 from cgfast.evaluation.detector import Detector, Threshold, decide
 from cgfast.evaluation.history import read_history
 from cgfast.evaluation.metrics import Scores, measure
@@ -82,8 +82,10 @@ def _evaluate_detector(detector: Detector, tests: Subset, settings: EvaluationSe
 
 
 def _evaluate_pretext(detector: Detector, task: PretextTask, tests: Subset, settings: EvaluationSettings) -> Evaluation:
-    if settings.robustness or settings.verdict.false_alarm or settings.detector.scoring:
-        raise CgfastError("`robustness`, `false_alarm` and `scoring` are for detectors, and this is a pretext run")
+    given = to_keywords(settings)
+    for name in ("robustness", "false_alarm", "photo_class", "scoring"):
+        if given[name]:
+            raise NotApplicableError(name, "a pretext run, which is scored on its own task")
     overlap = _overlap(detector, tests, settings.allow_seen)
     verdicts = score_pretext(detector, task, tests)
     return Evaluation(

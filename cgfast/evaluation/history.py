@@ -1,20 +1,24 @@
-"""seen.npz: a model's training history, tied to its card by a checksum."""
+"""seen.npz: a model's training history."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from cgfast.data.leaks import ImageSet, TrainingHistory, group_hashes
-from cgfast.data.store.catalog import checksum
 from cgfast.errors import CgfastError
-from cgfast.files import load_arrays, save_arrays
 from cgfast.log import log
 from cgfast.models.network import TIMM
+from cgfast.runs.arrays import Arrays, load_checked, save_checked
 from cgfast.runs.backbone import SCRATCH, Backbone
 from cgfast.runs.card import Card, HistoryNote
 from cgfast.runs.folder import RunFolder
+from cgfast.runs.model_file import has_card, model_path, read_model
 from cgfast.runs.record import read_record
-from cgfast.runs.stored import VERSION, DamagedError
+from cgfast.runs.stored import VERSION
 
-Arrays = dict[str, np.ndarray]
+MOST_ANCESTORS = 8  # that are followed in format 1, where overwritten runs could form a loop
 
 
 def save_history(folder: RunFolder, history: TrainingHistory) -> HistoryNote:
@@ -27,20 +31,15 @@ def save_history(folder: RunFolder, history: TrainingHistory) -> HistoryNote:
         "validation_digests": history.validation.digests,
         "is_complete": np.array(history.is_complete),
     }
-    save_arrays(folder.seen, **arrays)
-    return HistoryNote(_checksum(arrays), history.may_hold_labels)
+    return HistoryNote(save_checked(folder.seen, arrays), history.may_hold_labels)
 
 
-def read_history(folder: RunFolder, card: Card) -> TrainingHistory:
+def read_history(folder: RunFolder, card: Card, ancestors: int = MOST_ANCESTORS) -> TrainingHistory:
     """Raises if the file is missing, damaged or another model's."""
-    if not folder.seen.is_file():
-        raise CgfastError(f"{folder.seen}, the record of what the model was trained on, is missing")
-    arrays = load_arrays(folder.seen)
-    if card.history is None and "version" not in arrays:
-        return _of_version_1(arrays, folder, card)
-    # A paused model of format 1 gets a file of today's format a moment before it is itself replaced.
-    if card.history and card.history.checksum != _checksum(arrays):
-        raise CgfastError(f"{folder.seen} is not the record of what this model was trained on")
+    checksum = card.history.checksum if card.history else None
+    arrays = load_checked(folder.seen, ("digests", "groups", "validation_digests"), checksum)
+    if "is_complete" not in arrays:
+        return _of_version_1(arrays, card, _inheritance_of_version_1(folder, ancestors))
     return TrainingHistory(
         labelled=ImageSet(arrays["digests"], arrays["groups"]),
         unlabelled=ImageSet(arrays["unlabelled_digests"], arrays["unlabelled_groups"]),
@@ -59,33 +58,32 @@ def inherited_history(backbone: Backbone) -> TrainingHistory:
     except CgfastError as error:
         if not _may_hold_labels(folder, card):
             return TrainingHistory()
-        log.warning(f"{error}, so no test image can be shown to be new to what is trained from it")
+        log.warning(f"{error}, so no test image can be shown to be new to what is trained from this model")
         return TrainingHistory(is_complete=False)
-
-
-def _checksum(arrays: Arrays) -> str:
-    sums = [checksum(name.encode() + values.tobytes()) for name, values in sorted(arrays.items())]
-    return f"{checksum(np.array(sums, np.uint64)):016x}"
-
-
-def _of_version_1(arrays: Arrays, folder: RunFolder, card: Card) -> TrainingHistory:
-    """That format names the groups, and does not keep a pretext run's photos apart from what it inherited."""
-    if arrays.keys() != {"digests", "groups", "validation_digests"}:
-        raise DamagedError(folder.seen, "it has other arrays")
-    images = ImageSet(arrays["digests"], group_hashes(arrays["groups"].tolist()))
-    validation = ImageSet(arrays["validation_digests"])
-    if _may_hold_labels(folder, card):
-        return TrainingHistory(labelled=images, validation=validation)
-    return TrainingHistory(unlabelled=images, validation=validation)
 
 
 def _may_hold_labels(folder: RunFolder, card: Card) -> bool:
     if card.history:
         return card.history.may_hold_labels
-    if card.used_labels:
-        return True
-    try:
+    inherited = _inheritance_of_version_1(folder, MOST_ANCESTORS)
+    return card.used_labels or inherited is None or inherited.may_hold_labels
+
+
+def _of_version_1(arrays: Arrays, card: Card, inherited: TrainingHistory | None) -> TrainingHistory:
+    """That format names the groups. A pretext run mixed what it inherited with its photos, and passed on neither."""
+    images = ImageSet(arrays["digests"], group_hashes(arrays["groups"].tolist()))
+    history = replace(inherited or TrainingHistory(), validation=ImageSet(arrays["validation_digests"]))
+    if card.used_labels or inherited is None:
+        return replace(history, labelled=history.labelled | images)
+    return replace(history, unlabelled=history.unlabelled | images)
+
+
+def _inheritance_of_version_1(folder: RunFolder, ancestors: int) -> TrainingHistory | None:
+    """The history of the weights that the run started from; None if they cannot be found."""
+    with suppress(CgfastError, OSError):
         init = str(read_record(folder.config).settings.get("init"))
-    except (CgfastError, OSError):
-        return True
-    return init != SCRATCH and not init.startswith(TIMM)
+        if init == SCRATCH or init.startswith(TIMM) or not has_card(path := model_path(Path(init))):
+            return TrainingHistory()
+        if ancestors:
+            return read_history(RunFolder(path.parent), read_model(path)[1], ancestors - 1)
+    return None

@@ -58,7 +58,8 @@ class Card:
     """Of the whole schedule."""
     sampling: Sampling = field(default_factory=Sampling)
     history: HistoryNote | None = None
-    """Format 1 has neither this nor the next."""
+    """Format 1 has neither this nor the next two."""
+    validation_checksum: str | None = None
     identity: Identity | None = None
 
     @property

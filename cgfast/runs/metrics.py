@@ -1,7 +1,9 @@
 """metrics.jsonl, and its copy for TensorBoard."""
 
 import json
-from typing import Any, Required, TypedDict
+from typing import Annotated, Any, Required, TypedDict
+
+from msgspec import Meta
 
 from cgfast.files import write_text
 from cgfast.log import log
@@ -13,7 +15,7 @@ from cgfast.text import printable
 class Metrics(TypedDict, total=False):
     """A line of metrics.jsonl. docs/training.md describes the keys."""
 
-    step: Required[int]
+    step: Required[Annotated[int, Meta(ge=0, le=2**53)]]
     epoch: float
     samples: int
     seconds: float

@@ -17,6 +17,8 @@ class Resolved:
     filled: dict[str, Any] = field(default_factory=dict)
     """The settings that the user left open, as they were filled in."""
     ranks: int = 1
+    precision: str | None = None
+    """What was computed in. Format 1 does not say."""
     batch_norm_batch: float | None = None
     torch: str = ""
 

@@ -23,7 +23,7 @@ class DamagedError(CgfastError):
 
 def check_version(found: object, name: object) -> int:
     if type(found) is not int or found < 1:
-        raise DamagedError(name, "it has no format version")
+        raise DamagedError(name, f"its format version is {found!r:.40}, which is no whole number")
     if found > VERSION:
         raise CgfastError(f"{name} has format version {found} and this cgfast reads up to {VERSION}; upgrade cgfast")
     return found

@@ -81,7 +81,9 @@ def run_baseline(kind: Kind, data: Data, out: Path, settings: BaselineSettings) 
                     rows.append(_row(classifier, parts, protocol, scores))
         fitted = fit_subset(classifier, features, everything, seed)
         results = BaselineResults(rows, classifier, shortcuts.metadata_score(everything.data, by_cue=False))
-        if kind != TEXTURE:
+        if kind == TEXTURE:
+            (out / FIGURES).unlink(missing_ok=True)  # of a baseline that this one replaces
+        else:
             figures.draw(out / FIGURES, fitted, features, everything, folds[0], scores, seed)
         write_object(folder.results, asdict(results))
         note = save_history(folder, history.after(everything, None, with_labels=True))
@@ -118,7 +120,7 @@ def _classifiers(kind: Kind, given: Sequence[str]) -> list[str]:
 
 
 def _check_free(folder: RunFolder, overwrite: bool) -> None:
-    if folder.config.exists():
+    if folder.config.exists() or folder.metrics.exists():  # a training run
         raise CgfastError(f"{folder.path} is already in use; choose another `out`")
     if folder.path.is_dir() and any(folder.path.iterdir()) and not overwrite:
         raise CgfastError(f"{folder.path} is already in use; choose another `out`, or add `overwrite=True`")

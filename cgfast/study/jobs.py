@@ -67,14 +67,16 @@ def cell_identity(
 ) -> Identity:
     parts: dict[str, Identity] = {}
     for number, fold in enumerate(folds):
-        own = dict(vars(learner)) if isinstance(learner, BaselinePlan) else run_identity(learner[number])
-        parts[f"fold-{number}"] = own | {
+        images = {
             "data": fold.train.identity(),
             "groups": f"{checksum(fold.train.group_numbers.tobytes()):016x}",
             "test": fold.test.identity(),
-            "model": start.architecture,
-            "init": None if pretraining else start.identity,
         }
+        weights = {"model": start.architecture, "init": None if pretraining else start.identity}
+        if isinstance(learner, list):
+            parts[f"fold-{number}"] = run_identity(learner[number]) | weights | images
+        else:
+            parts[f"fold-{number}"] = vars(learner) | (weights if learner.kind == "deep" else {}) | images
     if pretraining:
         parts["pretraining"] = pretraining.place.identity
     return {f"{part}/{name}": value for part, identity in parts.items() for name, value in identity.items()}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from cgfast.baselines.classifiers import check_classifier
 from cgfast.baselines.extractors import DEEP_SIZE, IMAGENET, TEXTURE, texture_columns
@@ -16,7 +17,6 @@ from cgfast.keywords import from_keywords
 from cgfast.models.network import TIMM, check_size
 from cgfast.runs.backbone import SCRATCH
 from cgfast.runs.card import Sampling
-from cgfast.runs.folder import RunFolder
 from cgfast.study import version_1
 from cgfast.study.jobs import BaselinePlan, Job, Pretraining, cell_identity, run_identity
 from cgfast.study.sharing import Sharing
@@ -33,7 +33,21 @@ BASELINE_SETTINGS = {
     "deep": ("fraction", "ignore_groups", "device", "model", "size", "precision"),
 }
 
-Learning = tuple[list[Fold], list[Plan] | BaselinePlan, Sampling]
+
+class _Learning(NamedTuple):
+    folds: list[Fold]
+    """With the images that are really trained on."""
+    learner: list[Plan] | BaselinePlan
+    sampling: Sampling
+
+
+class _Start(NamedTuple):
+    weights: InitialWeights
+    model: str | None
+    """The setting, as the cell's runs get it."""
+    pretraining: Pretraining | None
+    version_1_name: str | None
+    """None if the weights that format 1 had here were trained otherwise."""
 
 
 def plan_study(study: Study, out: Path, ranks: Ranks) -> dict[Cell, Job]:
@@ -71,82 +85,72 @@ class _Planner:
         self._study, self._ranks, self._sharing = study, ranks, sharing
         self._cells, self._pretrained = cells, pretrained
         self._load_weights, self._open_images = load_weights, open_images
-        self._pretrainings: dict[tuple[str, int], tuple[Pretraining, str]] = {}
+        self._pretrained_starts: dict[tuple[str, int], _Start] = {}
 
     def plan(self, cell: Cell) -> Job:
         method, protocol = self._study.methods[cell.method], self._study.protocols[cell.protocol]
         stage, tables = method.stage or protocol.stage, [protocol.flags, method.flags]
-        given, (folds, validation) = self._sharing.merged(tables), self._divide(cell)
-        pretraining = None
-        if method.pretraining:
-            pretraining, origin = self._pretraining(method.pretraining, cell.seed)
-            history = pretraining.plan.history()
-            start = InitialWeights(str(pretraining.place.path), pretraining.plan.start.architecture, {}, history)
-            given["model"] = None
-        else:
-            init = self._locate_init(method.init or (IMAGENET if method.baseline == "deep" else SCRATCH))
-            if init != SCRATCH:  # a shared model is for runs from scratch; other weights bring their own
-                given["model"] = method.flags.values.get("model")
-            start = self._load_weights(init, given.get("model"))
-            origin = start.identity
-        for fold in folds:
-            fold.test.labels_as(fold.train.classes())
-            ImageSet.of(fold.train).check_excludes(fold.test, "Give this dataset other test images")
-            start.history.check_excludes(fold.test, start.name)
+        given = self._sharing.merged(tables)
+        folds, validation = self._divide(cell)
+        start = self._start(method, given.get("model"), cell.seed)
+        _check_tests_are_new(folds, start.weights)
 
-        def plan_learning(values: Table) -> Learning:
-            settings = self._settings(values, cell.seed, start)
+        def plan_learning(values: Table) -> _Learning:
+            settings = self._settings(values, cell.seed, start.weights, start.model)
             if method.baseline:
-                return _plan_baseline(method, values, settings, folds, start)
-            plans = [resolve(stage, settings, Inputs(fold.train, validation, start), self._ranks) for fold in folds]
-            return (
-                [replace(fold, train=plan.train) for fold, plan in zip(folds, plans, strict=True)],
-                plans,
-                plans[0].sampling,
-            )
+                return _plan_baseline(method, values, settings, folds, start.weights)
+            inputs = [Inputs(fold.train, validation, start.weights) for fold in folds]
+            plans = [resolve(stage, settings, own, self._ranks) for own in inputs]
+            trained = [replace(fold, train=plan.train) for fold, plan in zip(folds, plans, strict=True)]
+            return _Learning(trained, plans, plans[0].sampling)
 
-        trained_folds, learner, sampling = self._sharing.apply(tables, plan_learning)
-        images = [[each and each.identity() for each in (fold.train, validation, fold.test)] for fold in folds]
-        shallow = [method.baseline, method.classifier, method.features]
-        name = version_1.folder_name(str(cell), given | {"stage": stage, "seed": cell.seed}, images, origin, shallow)
-        earlier = self._earlier_cell(name, learner, pretraining)
-        place = self._cells.find(str(cell), cell_identity(trained_folds, learner, start, pretraining), earlier)
-        return Job(place, trained_folds, learner, start, pretraining, sampling)
+        learning = self._sharing.apply(tables, plan_learning)
+        earlier = None
+        if self._cells and start.version_1_name:
+            settings = given | {"stage": stage, "seed": cell.seed, "model": start.model}
+            name = version_1.cell_name(cell, method, settings, folds, validation, start.version_1_name)
+            earlier = self._ranks.from_leader(lambda: version_1.cell_folder(self._cells.path / name, learning.learner))
+        identity = cell_identity(learning.folds, learning.learner, start.weights, start.pretraining)
+        place = self._cells.find(str(cell), identity, earlier)
+        return Job(place, learning.folds, learning.learner, start.weights, start.pretraining, learning.sampling)
 
-    def _pretraining(self, spec: PretrainingSpec, seed: int) -> tuple[Pretraining, str]:
-        """With the name that format 1 gave it."""
-        if (spec.flags.place, seed) in self._pretrainings:
-            return self._pretrainings[spec.flags.place, seed]
+    def _start(self, method: MethodSpec, shared_model: str | None, seed: int) -> _Start:
+        if method.pretraining:
+            key = method.pretraining.flags.place, seed
+            if key not in self._pretrained_starts:
+                self._pretrained_starts[key] = self._pretrained_start(method.pretraining, seed)
+            return self._pretrained_starts[key]
+        init = self._locate_init(method.init or (IMAGENET if method.baseline == "deep" else SCRATCH))
+        # A shared model is for runs from scratch; other weights bring their own.
+        model = shared_model if init == SCRATCH else method.flags.values.get("model")
+        weights = self._load_weights(init, model)
+        return _Start(weights, model, None, weights.identity)
+
+    def _pretrained_start(self, spec: PretrainingSpec, seed: int) -> _Start:
         given, photos = self._sharing.merged([spec.flags]), self._images(spec.data, "train")
-        start = self._load_weights(self._locate_init(spec.init or SCRATCH), given.get("model"))
-        inputs = Inputs(photos, None, start, {"data": self._study.locate(spec.data)})
-        plan = self._sharing.apply(
-            [spec.flags], lambda values: resolve("pretext", self._settings(values, seed, start), inputs, self._ranks)
-        )
+        first = self._load_weights(self._locate_init(spec.init or SCRATCH), given.get("model"))
+        inputs = Inputs(photos, None, first, {"data": self._study.locate(spec.data)})
+
+        def plan_pretraining(values: Table) -> Plan:
+            if "scoring" in values:
+                raise NotApplicableError("scoring", "a study's pretraining, of which only the backbone is used")
+            return resolve("pretext", self._settings(values, seed, first, given.get("model")), inputs, self._ranks)
+
+        plan = self._sharing.apply([spec.flags], plan_pretraining)
         title = f"{plan.method_name} {seed}"
-        name = version_1.folder_name(title, given | {"seed": seed}, photos.identity(), start.identity)
-        folder = self._pretrained.path / name
-        agrees = self._ranks.from_leader(lambda: version_1.runs_agree([folder], [plan]))
-        place = self._pretrained.find(title, run_identity(plan), folder if agrees else None)
-        return self._pretrainings.setdefault((spec.flags.place, seed), (Pretraining(plan, place), name))
+        name = version_1.folder_name(title, given | {"seed": seed}, photos.identity(), first.identity)
+        earlier = self._pretrained.path / name
+        agrees = self._ranks.from_leader(lambda: version_1.runs_agree([earlier], [plan]))
+        place = self._pretrained.find(title, run_identity(plan), earlier if agrees else None)
+        weights = InitialWeights(str(place.path), first.architecture, {}, plan.history())
+        return _Start(weights, None, Pretraining(plan, place), name if agrees else None)
 
-    def _earlier_cell(
-        self, name: str, learner: list[Plan] | BaselinePlan, pretraining: Pretraining | None
-    ) -> Path | None:
-        """Where format 1 would have kept this cell, unless what is there was trained otherwise."""
-        folder = RunFolder(self._cells.path / name)
-        plans = learner if isinstance(learner, list) else []
-        runs = [folder.fold(number).path for number in range(len(plans))]
-        if pretraining and not pretraining.place.is_version_1:
-            return None
-        return folder.path if self._ranks.from_leader(lambda: version_1.runs_agree(runs, plans)) else None
-
-    def _settings(self, values: Table, seed: int, start: InitialWeights) -> Settings:
+    def _settings(self, values: Table, seed: int, start: InitialWeights, model: str | None) -> Settings:
         if values.get("model", start.architecture) != start.architecture:
             raise NotApplicableError("model", f"{start.name}, which is a {start.architecture}")
-        if values.get("device") != self._study.defaults.values.get("device") and "device" in values:
+        if "device" in values and values["device"] != self._study.defaults.values.get("device"):
             raise NotApplicableError("device", "a part of a study, as all its runs share the one under [defaults]")
-        return from_keywords(Settings, values | {"seed": seed, "init": start.name})
+        return from_keywords(Settings, values | {"seed": seed, "init": start.name, "model": model})
 
     def _divide(self, cell: Cell) -> tuple[list[Fold], Subset | None]:
         """The folds, and any images to validate on."""
@@ -171,9 +175,16 @@ class _Planner:
         return init if init == SCRATCH or init.startswith(TIMM) else self._study.locate(init)[0]
 
 
+def _check_tests_are_new(folds: list[Fold], start: InitialWeights) -> None:
+    for fold in folds:
+        fold.test.labels_as(fold.train.classes())
+        ImageSet.of(fold.train).check_excludes(fold.test, "Give this dataset other test images")
+        start.history.check_excludes(fold.test, start.name)
+
+
 def _plan_baseline(
     method: MethodSpec, values: Table, settings: Settings, folds: list[Fold], start: InitialWeights
-) -> Learning:
+) -> _Learning:
     assert method.baseline
     for name in values:
         if name not in BASELINE_SETTINGS[method.baseline]:
@@ -190,5 +201,8 @@ def _plan_baseline(
     )
     check_classifier(plan.classifier)
     check_size(start.architecture, plan.size)
-    samples = [sample(fold.train, settings) for fold in folds]
-    return [replace(fold, train=train) for fold, (train, _) in zip(folds, samples, strict=True)], plan, samples[0][1]
+    trained = []
+    for fold in folds:
+        images, sampling = sample(fold.train, settings)
+        trained.append(replace(fold, train=images))
+    return _Learning(trained, plan, sampling)

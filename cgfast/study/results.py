@@ -2,20 +2,25 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from cgfast.evaluation.metrics import Scores
 from cgfast.log import log
 from cgfast.runs.card import Sampling
 from cgfast.runs.stored import DamagedError, read_object, typed, write_object
 
+Share = Annotated[float, Meta(ge=0, le=1)]
+
 
 @dataclass(frozen=True)
 class CellResults:
     """What the tables take from it."""
 
-    accuracy: float
-    balanced_accuracy: float
-    auc: float | None
+    accuracy: Share
+    balanced_accuracy: Share
+    auc: Share | None
     sampling: Sampling
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from cgfast.errors import CgfastError, check_range
 from cgfast.files import check_writable
 from cgfast.log import log
+from cgfast.study.conditions import check_conditions_as_before
 from cgfast.study.dry_run import CellProjection, project_hours
 from cgfast.study.jobs import Job
 from cgfast.study.planner import plan_study
 from cgfast.study.results import read_results
 from cgfast.study.spec import Cell, Study
 from cgfast.study.tables import Tables
-from cgfast.study.worker import Worker, check_ranks_as_before
+from cgfast.study.worker import Worker
 from cgfast.train.interruptions import Interrupted
 from cgfast.train.ranks import Ranks, join
 
@@ -49,7 +50,7 @@ class PlannedStudy:
         """All the cells that are left, or the one of that number."""
         ranks, finished, worker, failures = self.ranks, self.finished(), Worker(self.ranks), 0
         left = [(number, cell, job) for number, cell, job in self._chosen(only) if not finished[cell]]
-        ranks.from_leader(lambda: check_ranks_as_before(self.jobs.values(), [job for *_, job in left], ranks.count))
+        ranks.from_leader(lambda: check_conditions_as_before(self.jobs.values(), [job for *_, job in left]))
         ranks.from_leader(self._label_stored)
         for number, cell, job in left:
             ranks.say(f"cell {number} of {len(self.jobs)}: {cell}")

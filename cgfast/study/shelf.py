@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cgfast.data.store.catalog import checksum
+from cgfast.errors import CgfastError
 from cgfast.log import log
 from cgfast.runs.record import Identity, without_what_is_off
-from cgfast.runs.stored import DamagedError, read_object, typed, write_object
+from cgfast.runs.stored import read_object, typed, write_object
 
 IDENTITY_FILE = "identity.json"
 
@@ -32,6 +33,7 @@ class Shelf:
         self.path = path
         self._by_identity: dict[str, list[Path]] = {}
         self._unlabelled: set[Path] = set()
+        self._new: dict[str, Path] = {}
         for folder in sorted(path.glob("*/")):
             if (identity := _read_label(folder)) is None:
                 self._unlabelled.add(folder)
@@ -43,11 +45,15 @@ class Shelf:
 
     def find(self, title: str, identity: Identity, version_1_folder: Path | None) -> Place:
         """The folder that has that identity, or else a name for it, which jobs that run side by side all come to."""
-        own = self.path / f"{slug(title)}-{checksum(_text(identity).encode()):016x}"
-        found = self._by_identity.get(_text(identity), [])
-        found = found or [folder for folder in (own, version_1_folder) if folder in self._unlabelled and folder]
-        path = own if own in found or not found else found[0]
-        return Place(path, identity, is_started=bool(found), is_version_1=path == version_1_folder)
+        text = _text(identity)
+        own = self.path / f"{slug(title)}-{checksum(text.encode()):016x}"
+        found = self._by_identity.get(text) or [
+            each for each in (own, version_1_folder) if each and each in self._unlabelled
+        ]
+        if not found:
+            return Place(self._new.setdefault(text, own), identity, is_started=False, is_version_1=False)
+        path = next((each for each in (own, version_1_folder) if each and each in found), found[0])
+        return Place(path, identity, is_started=True, is_version_1=path == version_1_folder)
 
 
 def slug(title: str) -> str:
@@ -62,6 +68,6 @@ def _read_label(folder: Path) -> Identity | None:
     path = folder / IDENTITY_FILE
     try:
         return typed(read_object(path).get("identity"), Identity, path) if path.exists() else None
-    except DamagedError as error:
+    except (CgfastError, OSError) as error:
         log.warning(f"{error}; going by the folder's name")
         return None

@@ -1,5 +1,6 @@
 """A study file: methods x datasets x protocols x seeds. docs/studies.md describes the format."""
 
+import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +14,14 @@ from msgspec import Meta
 from cgfast.baselines.settings import Kind
 from cgfast.errors import CgfastError, check_choice
 from cgfast.keywords import checked, from_keywords
-from cgfast.runs.kinds import FoldCount, Seed
+from cgfast.runs.kinds import FoldCount, Name, Seed
 from cgfast.train.settings import Settings
 
 MAX_FILE_BYTES = 1 << 20
 _SET_BY_STUDY = ("data", "val_data", "out", "init", "seed", "folds", "hold_out", "max_steps", "overwrite")
 
 Table = dict[str, Any]
-Paths = str | Annotated[list[str], Meta(min_length=1)]
+Paths = Name | Annotated[list[Name], Meta(min_length=1)]
 DownstreamStage = Literal["linear", "finetune"]
 
 
@@ -87,13 +88,13 @@ class _File:
     metric: Literal["accuracy", "balanced_accuracy", "auc"] = "accuracy"
     seeds: Annotated[list[Seed], Meta(min_length=1)] = field(default_factory=lambda: [0])
     defaults: Table = field(default_factory=dict)
-    published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    published: dict[str, dict[str, Table]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class _MethodTable:
     pretrain: Table | None = None
-    init: str | None = None
+    init: Name | None = None
     train: Table = field(default_factory=dict)
     protocols: list[str] | None = None
     baseline: Kind | None = None
@@ -125,6 +126,8 @@ class Study:
             self.protocols = {name: _protocol(f"[protocols.{name}]", own) for name, own in file.protocols.items()}
             self.datasets = {name: self._dataset(f"[datasets.{name}]", own) for name, own in file.datasets.items()}
             self.methods = {name: self._method(f"[methods.{name}]", own) for name, own in file.methods.items()}
+            if not self.cells():
+                raise CgfastError("no method runs in any protocol")
             with at("[published]"):
                 self.published = dict(self._published(file))
 
@@ -139,7 +142,7 @@ class Study:
     def locate(self, names: Paths) -> list[str]:
         """Paths are relative to the study file."""
         listed = [names] if isinstance(names, str) else names
-        return [str(self.path.parent / Path(name).expanduser()) for name in listed]
+        return [str(self.path.parent / os.path.expanduser(name)) for name in listed]  # noqa: PTH111 (Path's raises)
 
     def _dataset(self, place: str, table: Table) -> DatasetSpec:
         with at(place):
@@ -164,6 +167,8 @@ class Study:
                 raise CgfastError("pretrain needs data, and takes the place of init")
             if given.baseline is None and (given.classifier or given.features):
                 raise CgfastError("classifier and features go with baseline")
+            if given.baseline == "texture" and (given.pretrain or given.init not in (None, "scratch")):
+                raise CgfastError("the baseline texture has no weights, so it takes neither init nor pretrain")
             for protocol in given.protocols or ():
                 check_choice("protocol", protocol, list(self.protocols))
             train = _keywords(given.train)
@@ -186,7 +191,7 @@ class Study:
                 check_choice("method", method, list(self.methods))
                 for dataset, percentage in datasets.items():
                     check_choice("dataset", dataset, list(self.datasets))
-                    yield (method, dataset, protocol), percentage
+                    yield (method, dataset, protocol), checked(f"{protocol}.{method}.{dataset}", percentage, float)
 
 
 def _read_toml(path: Path) -> Table:
@@ -194,8 +199,10 @@ def _read_toml(path: Path) -> Table:
         raise CgfastError("larger than the limit of 1 MiB for a study file")
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise CgfastError(f"not TOML in UTF-8: {error}") from error
+    except UnicodeDecodeError as error:
+        raise CgfastError(f"not text in UTF-8: {error}") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise CgfastError(f"not TOML: {error}") from error
 
 
 def _keywords(table: Table) -> Table:
@@ -221,5 +228,5 @@ def _protocol(place: str, table: Table) -> ProtocolSpec:
 
 def _pretraining(place: str, table: Table) -> PretrainingSpec:
     values = _keywords(table)
-    data, init = checked("data", values.pop("data"), Paths), checked("init", values.pop("init", None), str | None)
+    data, init = checked("data", values.pop("data"), Paths), checked("init", values.pop("init", None), Name | None)
     return PretrainingSpec(data, init, _flags(place, values))

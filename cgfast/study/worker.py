@@ -1,18 +1,16 @@
 """Running one planned cell."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from cgfast.baselines.extractors import TEXTURE, Deep, Extractor, Texture, extract
 from cgfast.data.dataset import Dataset
-from cgfast.errors import CgfastError
 from cgfast.evaluation.metrics import Scores
 from cgfast.runs.backbone import load_backbone
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.record import read_record
 from cgfast.study.baseline import score_classifier
 from cgfast.study.jobs import BaselinePlan, Job, Pretraining
 from cgfast.study.results import write_results
@@ -20,7 +18,6 @@ from cgfast.study.shelf import Place
 from cgfast.train.claim import Claim
 from cgfast.train.execution import execute, execute_folds
 from cgfast.train.initial_weights import InitialWeights
-from cgfast.train.plan import DescentPlan, Plan
 from cgfast.train.ranks import Ranks
 from cgfast.train.recording import record_of
 
@@ -80,26 +77,3 @@ class Worker:
                 )
             self._features[key], _ = extract(extractor, data)
         return self._features[key]
-
-
-def check_ranks_as_before(jobs: Iterable[Job], left: Sequence[Job], ranks: int) -> None:
-    """BatchNorm sees one rank's part of a batch, so runs on different numbers of ranks do not belong in one table."""
-    stages = {plan.stage for job in left for plan, folder in _unsynchronised_runs(job) if not folder.model.exists()}
-    for job in jobs:
-        for plan, folder in _unsynchronised_runs(job):
-            before = ranks
-            if plan.stage in stages and folder.model.exists():
-                with suppress(CgfastError, OSError):
-                    before = read_record(folder.config).resolved.ranks
-            if before != ranks:
-                raise CgfastError(
-                    f"{folder.path} was trained on {before} rank(s), and the rest would be on {ranks}, where BatchNorm "
-                    f"sees other batches. Run the study on {before} rank(s), or choose another `out`"
-                )
-
-
-def _unsynchronised_runs(job: Job) -> list[tuple[Plan, RunFolder]]:
-    runs = [(job.pretraining.plan, RunFolder(job.pretraining.place.path))] if job.pretraining else []
-    if isinstance(job.learner, list):
-        runs += [(plan, RunFolder(job.place.path).fold(number)) for number, plan in enumerate(job.learner)]
-    return [(plan, folder) for plan, folder in runs if isinstance(plan, DescentPlan) and not plan.recipe.sync_bn]

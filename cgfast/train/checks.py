@@ -3,6 +3,8 @@
 from cgfast.errors import CgfastError, NotApplicableError
 from cgfast.models.early import early_layers
 from cgfast.models.network import RESNETS, Network, check_size
+from cgfast.train.methods.base import Method
+from cgfast.train.optimizers import suits_muon
 from cgfast.train.recipes import Basis, Recipe
 from cgfast.train.settings import Computing
 
@@ -60,3 +62,10 @@ def check_probing(computing: Computing) -> None:
     for name, is_set in unused.items():
         if is_set:
             raise NotApplicableError(name, PROBE)
+
+
+def check_muon(method: Method, basis: Basis) -> None:
+    """It takes only small convolutions after the stem, and would leave all of this run to AdamW."""
+    _, *after_stem = (each for each in Network(basis.architecture, 1).parameters() if each.ndim > 1)
+    if not method.trains_backbone or not any(map(suits_muon, after_stem)):
+        raise NotApplicableError("optimizer", "this run, in which Muon would have no convolution to train")

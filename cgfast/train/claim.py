@@ -13,7 +13,7 @@ from cgfast.runs.stored import DamagedError
 from cgfast.train.ranks import Ranks
 from cgfast.train.version_1 import identity_of_version_1
 
-START_AGAIN = "start again with `overwrite=True`"
+START_AGAIN = "start again by deleting the run (for a single run, `overwrite=True` does that)"
 
 
 class OtherRunError(CgfastError):
@@ -41,7 +41,7 @@ class Claim:
             self.carries_on = ranks.from_leader(lambda: _carries_on(folder, record.resolved.identity, overwrite))
 
     def take(self) -> None:
-        """On rank 0, once the run has shown that it can start: discard any run that it replaces."""
+        """On rank 0, once the run has shown that it can learn: discard any run that it replaces."""
         if self._is_taken:
             return
         if self._outer:
@@ -56,11 +56,15 @@ class Claim:
         return self.carries_on and self._ranks.from_leader(lambda: _is_finished(self.folder, needs_calibration))
 
     def is_paused(self) -> bool:
-        """Once the run has saved its model. Only a finished one has dropped its checkpoint."""
-        return self._ranks.from_leader(self.folder.checkpoint.exists)
+        """Once the run has saved its model."""
+        return self._ranks.from_leader(lambda: read_model(self.folder.model)[1].is_paused)
 
     def checkpoint(self) -> Checkpoint | None:
-        return self._ranks.from_leader(lambda: _checkpoint(self.folder)) if self.carries_on else None
+        return (
+            self._ranks.from_leader(lambda: _checkpoint(self.folder, self.record.resolved.identity))
+            if self.carries_on
+            else None
+        )
 
 
 def stored_identity(record: Record, now: Identity) -> Identity:
@@ -114,14 +118,19 @@ def _identity_without_config(folder: RunFolder, now: Identity) -> Identity | Non
         return load_checkpoint(folder.checkpoint).identity
     for fold in folder.folds():
         with suppress(CgfastError):
-            read_record(fold.config)
-            return now
+            of_fold = stored_identity(read_record(fold.config), now)
+            return now | {name: of_fold.get(name) for name in ("stage", "folds", "hold_out")}
     return None
 
 
 def _is_a_run(folder: RunFolder) -> bool:
     """Other tools write a config.json and a model.safetensors too, and a baseline has no config."""
-    return folder.config.exists() and (folder.seen.exists() or (folder.model.exists() and has_card(folder.model)))
+    if not folder.config.exists():
+        return False
+    with suppress(CgfastError, FileNotFoundError):
+        return bool(load_checkpoint(folder.checkpoint))
+    has_our_metrics = folder.metrics.is_file() and b'"data_wait_share"' in folder.metrics.read_bytes()
+    return has_our_metrics or folder.seen.exists() or (folder.model.exists() and has_card(folder.model))
 
 
 def _is_finished(folder: RunFolder, needs_calibration: bool) -> bool:
@@ -134,11 +143,18 @@ def _is_finished(folder: RunFolder, needs_calibration: bool) -> bool:
             raise CgfastError(f"{error}; {START_AGAIN}") from error
         log.warning(f"{error}; going on from the checkpoint")
         return False
+    if card.is_paused and not folder.checkpoint.exists():
+        raise CgfastError(f"{folder.path} is paused, but its checkpoint is missing; restore it, or {START_AGAIN}")
     return not card.is_paused and (card.temperature is not None or not needs_calibration)
 
 
-def _checkpoint(folder: RunFolder) -> Checkpoint | None:
+def _checkpoint(folder: RunFolder, now: Identity) -> Checkpoint | None:
+    if not folder.checkpoint.exists():
+        return None
     try:
-        return load_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
+        checkpoint = load_checkpoint(folder.checkpoint)
     except DamagedError as error:
         raise CgfastError(f"{error}; restore it, or {START_AGAIN}") from error
+    if changes := _changes(checkpoint.identity or now, now):
+        raise CgfastError(f"{folder.checkpoint} is another run's ({'; '.join(changes)}); restore it, or {START_AGAIN}")
+    return checkpoint

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from cgfast.data.subsets import Subset
-from cgfast.models.precision import DTYPES
 from cgfast.train.claim import Claim
 from cgfast.train.compiling import Preparation, choose_preparation
 from cgfast.train.plan import DescentPlan, Plan, ProbePlan
@@ -105,7 +104,7 @@ class DryRun:
         plan = self.first.plan
         resolved = {
             "device": str(plan.ranks.device),
-            "precision": next(name for name, dtype in DTYPES.items() if dtype == plan.dtype),
+            "precision": plan.precision,
             "compile": self.first.preparation.compile,
         }
         descents = [(work.steps, work.plan) for work in self._left if isinstance(work.plan, DescentPlan)]

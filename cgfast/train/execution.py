@@ -22,7 +22,7 @@ def execute(plan: Plan, claim: Claim, features: probe.Features | None = None) ->
     """Train, or carry on. Every rank calls it."""
     ranks = plan.ranks
     if claim.is_finished(plan.calibration is not None):
-        ranks.say(f"{claim.folder.path} has already finished; `overwrite=True` trains it again")
+        ranks.say(f"{claim.folder.path} has already finished")
         return
     if left_out := plan.left_out_of_validation:
         given = left_out + len(plan.validation or ())

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from cgfast.data.subsets import Subset
-from cgfast.evaluation.calibration import fit_temperature, with_temperature
+from cgfast.evaluation.calibration import fit_temperature, save_validation, with_temperature
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.history import save_history
 from cgfast.evaluation.scoring import score_images
-from cgfast.files import save_arrays
 from cgfast.log import log
 from cgfast.models.network import Network
-from cgfast.runs.folder import RunFolder
+from cgfast.runs.card import Card
 from cgfast.runs.model_file import save_model
 from cgfast.train.claim import Claim
 from cgfast.train.plan import Plan
@@ -24,7 +23,7 @@ def finish(plan: Plan, claim: Claim, network: Network, step: int) -> None:
     save_model(folder.model, weights, card)  # before scoring, which can fail
     if plan.calibration:
         detector = Detector.of_weights(weights, card, folder, plan.ranks.device)
-        save_model(folder.model, weights, replace(card, temperature=_calibrate(detector, plan.calibration, folder)))
+        save_model(folder.model, weights, _calibrated_card(detector, plan.calibration))
     if card.is_paused:
         log.info(f"wrote {folder.model}, paused at step {step:,} of {plan.steps:,}")
     else:
@@ -32,9 +31,9 @@ def finish(plan: Plan, claim: Claim, network: Network, step: int) -> None:
         log.info(f"wrote {folder.model}")
 
 
-def _calibrate(detector: Detector, images: Subset, folder: RunFolder) -> float:
-    """Returns the temperature, and saves what thresholds are set on."""
+def _calibrated_card(detector: Detector, images: Subset) -> Card:
+    """Also saves what thresholds are set on."""
     probabilities, labels = score_images(detector, images), images.labels_as(detector.classes)
     temperature = fit_temperature(probabilities, labels)
-    save_arrays(folder.validation, probabilities=with_temperature(probabilities, temperature), labels=labels)
-    return temperature
+    checksum = save_validation(detector.folder, with_temperature(probabilities, temperature), labels)
+    return replace(detector.card, temperature=temperature, validation_checksum=checksum)

@@ -22,7 +22,7 @@ MAX_SAVING_SHARE = 0.02  # the end of an epoch saves unless that would take more
 
 
 class Loop:
-    """Making one writes nothing. Nor does running it, until a step has been taken."""
+    """It first writes with the first row of metrics, so a run that cannot learn replaces nothing."""
 
     def __init__(self, plan: DescentPlan, claim: Claim) -> None:
         self._plan, self._claim, self._ranks = plan, claim, plan.ranks
@@ -35,9 +35,10 @@ class Loop:
             self.step, self._seconds = checkpoint.step, checkpoint.seconds
             self._ranks.say(f"resuming at step {self.step:,} of {plan.steps:,}")
         self._interruptions, self._cleanup = Interruptions(), ExitStack()
-        self._log: MetricsLog | None = None
+        self._is_open = False
+        self._log: MetricsLog | None = None  # on rank 0
         self._latest = Metrics(step=self.step)
-        self._logged_step = self._saved_step = self.step
+        self._first_step = self._logged_step = self._saved_step = self.step
         self._logged_at = self._saved_at = time.perf_counter()
         self._waited_s = self._saving_s = 0.0
 
@@ -48,26 +49,26 @@ class Loop:
         progress = Progress("training", stop * images, self.step * images, self._ranks.leads)
         with self._cleanup, self._interruptions, progress, closing(batches):
             self._logged_at = time.perf_counter()
-            if self.step:
-                self._ranks.from_leader(lambda: self._open_folder(self.step))
             if self.step == stop:  # stopped last time while it validated
+                self._open_folder()
                 self._stop_if(self._validate())
             while self.step < stop:
                 asked = time.perf_counter()
                 batch = next(batches)
                 self._waited_s += time.perf_counter() - asked
                 self.stepper(batch, self.step)
-                if not self.step:
-                    self._ranks.from_leader(lambda: self._open_folder(0))
                 self.step += 1
                 self._after_step(progress)
                 progress.advance(images)
 
-    def _open_folder(self, step: int) -> None:
-        started = time.perf_counter()
-        self._claim.take()
-        self._log = self._cleanup.enter_context(closing(MetricsLog(self._claim.folder, step)))
-        self._logged_at += time.perf_counter() - started
+    def _open_folder(self) -> None:
+        def open_log() -> None:
+            self._claim.take()
+            self._log = self._cleanup.enter_context(closing(MetricsLog(self._claim.folder, self._first_step)))
+
+        if not self._is_open:
+            self._ranks.from_leader(open_log)
+            self._is_open = True
 
     def _after_step(self, progress: Progress) -> None:
         plan = self._plan
@@ -121,6 +122,7 @@ class Loop:
             row["accuracy_by_class"] = means.accuracy_by_class
         self._logged_step, self._waited_s = self.step, 0.0
         self._latest |= row
+        self._open_folder()
         if self._log:
             self._log.write(row)
 

@@ -69,6 +69,10 @@ def set_rates(optimizers: list[Optimizer], factor: float, done: float) -> list[O
     return acting
 
 
+def suits_muon(weight: torch.Tensor) -> bool:
+    return weight.ndim == 4 and weight.numel() <= MUON_MAX_WEIGHTS
+
+
 def _single(name: str, weights: Group, vectors: Group) -> Optimizer:
     if name == "lars":
         return Lars([weights | {"decay": weights["weight_decay"], "weight_decay": 0.0}, vectors], momentum=MOMENTUM)
@@ -85,19 +89,15 @@ def _adamw(groups: list[Group]) -> Optimizer:
 
 def _muon_and_adamw(weights: Group, vectors: Group, dtype: torch.dtype) -> list[Optimizer]:
     """Muon takes the small convolutions, and AdamW all the rest."""
-
-    def is_small(weight: torch.Tensor) -> bool:
-        return weight.ndim == 4 and weight.numel() <= MUON_MAX_WEIGHTS
-
     rate, (stem, *rest) = weights["lr"], weights["params"]
     adamw = _adamw(
         [
-            weights | {"params": [each for each in rest if not is_small(each)]},
+            weights | {"params": [each for each in rest if not suits_muon(each)]},
             vectors | {"lr": VECTOR_RATE * rate},
             weights | {"params": [stem], "lr": STEM_RATE * rate},
         ]
     )
-    if not (small := [each for each in rest if is_small(each)]):
+    if not (small := [each for each in rest if suits_muon(each)]):
         return [adamw]
     products = dtype if dtype == torch.bfloat16 else torch.float32
     return [Muon(small, MUON_RATE * rate, products, MOMENTUM), adamw]

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cgfast.errors import CgfastError
+from cgfast.evaluation.calibration import read_validation
 from cgfast.evaluation.results import CrossValidation
-from cgfast.files import load_arrays
+from cgfast.log import log
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import Metrics, read_metrics
+from cgfast.runs.model_file import read_model
 from cgfast.train.dry_run import Projection
 
 
@@ -32,7 +35,11 @@ def read_run(folder: RunFolder) -> Run:
     history = read_metrics(folder)
     metrics = history[-1].copy() if history else Metrics(step=0)
     if folder.validation.exists():
-        saved = load_arrays(folder.validation)
-        metrics["val_accuracy"] = float((saved["probabilities"].argmax(1) == saved["labels"]).mean())
-        metrics.pop("val_accuracy_by_class", None)  # which is of one crop an image
+        try:
+            probabilities, labels = read_validation(folder, read_model(folder.model)[1])
+        except CgfastError as error:
+            log.warning(f"{error}, so this run can set no false-alarm threshold")
+        else:
+            metrics["val_accuracy"] = float((probabilities.argmax(1) == labels).mean())
+            metrics.pop("val_accuracy_by_class", None)  # which is of one crop an image
     return Run(folder.path, metrics, history)

@@ -8,11 +8,13 @@ import torch
 
 from cgfast.data.leaks import TrainingHistory
 from cgfast.data.subsets import Subset
+from cgfast.models.precision import DTYPES
 from cgfast.runs.card import Card, Sampling
 from cgfast.train.initial_weights import InitialWeights
 from cgfast.train.methods.base import Method
 from cgfast.train.ranks import Ranks
 from cgfast.train.recipes import ProbeRecipe, Recipe
+from cgfast.train.settings import Division
 
 MOST_VALIDATIONS = 20
 
@@ -48,6 +50,7 @@ class Plan:
     left_out_of_validation: int
     """Images that were given for it, but are trained on."""
     sampling: Sampling
+    division: Division
     start: InitialWeights
     seed: int
     ranks: Ranks
@@ -64,6 +67,10 @@ class Plan:
     @property
     def stop(self) -> int:
         return self.steps
+
+    @property
+    def precision(self) -> str:
+        return next(name for name, dtype in DTYPES.items() if dtype == self.dtype)
 
     @property
     def calibration(self) -> Subset | None:

@@ -16,7 +16,15 @@ from cgfast.models.network import check_size
 from cgfast.models.precision import choose_dtype
 from cgfast.runs.backbone import SCRATCH
 from cgfast.runs.card import Sampling
-from cgfast.train.checks import PROBE, check_batch, check_freezing, check_loading, check_probing, check_sizes
+from cgfast.train.checks import (
+    PROBE,
+    check_batch,
+    check_freezing,
+    check_loading,
+    check_muon,
+    check_probing,
+    check_sizes,
+)
 from cgfast.train.initial_weights import InitialWeights
 from cgfast.train.methods import DEFAULT_METHOD, DOWNSTREAM_METHODS, PRETEXT_METHODS
 from cgfast.train.methods.base import Method
@@ -86,6 +94,8 @@ def resolve(stage: str, settings: Settings, inputs: Inputs, ranks: Ranks) -> Pla
 
     basis = Basis(len(train), inputs.start.architecture, inputs.start.is_pretrained)
     recipe = _fit_recipe(method.recipes[recipe_name](basis), settings, basis, ranks)
+    if settings.overrides.optimizer == "muon":
+        check_muon(method, basis)
     plan = Plan(
         stage=stage,
         method_name=method_name,
@@ -97,6 +107,7 @@ def resolve(stage: str, settings: Settings, inputs: Inputs, ranks: Ranks) -> Pla
         validation=validation,
         left_out_of_validation=left_out,
         sampling=sampling,
+        division=settings.division,
         start=inputs.start,
         seed=settings.seed,
         ranks=ranks,

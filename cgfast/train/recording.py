@@ -8,7 +8,6 @@ import torch
 
 from cgfast.runs.record import Identity, Record, Resolved
 from cgfast.train.plan import DescentPlan, Plan, ProbePlan
-from cgfast.train.settings import Division
 
 
 def identity_of(plan: Plan) -> Identity:
@@ -22,7 +21,7 @@ def identity_of(plan: Plan) -> Identity:
         "recipe": plan.recipe_name,
         "model": plan.start.architecture,
         "seed": plan.seed,
-        **{field.name: plan.given[field.name] for field in fields(Division)},
+        **asdict(plan.division),
         **recipe,
         **_options(plan),
         "task": plan.method.task_description(),
@@ -44,6 +43,7 @@ def record_of(plan: Plan) -> Record:
         identity=identity_of(plan),
         filled={name: value for name, value in chosen.items() if plan.given[name] is None},
         ranks=plan.ranks.count,
+        precision=plan.precision,
         batch_norm_batch=_batch_norm_batch(plan) if isinstance(plan, DescentPlan) else None,
         torch=str(torch.__version__),
     )

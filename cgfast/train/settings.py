@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta
 
 from cgfast.flags import Switch
-from cgfast.runs.kinds import Crop, FoldCount, Precision, Scoring, Seed, Side
+from cgfast.runs.kinds import Crop, FoldCount, Name, Precision, Scoring, Seed, Side
 from cgfast.train.methods import PRETEXT_METHODS, MethodOptions
 
 Stage = Literal["pretext", "linear", "finetune"]
@@ -70,7 +70,7 @@ class Division:
     """Sample that share by image, as the paper did."""
     folds: FoldCount | None = None
     """Cross-validate by group: a run a fold."""
-    hold_out: str | None = None
+    hold_out: Name | None = None
     """Cross-validate by this column of the manifest: a run for each value."""
 
 
@@ -110,13 +110,13 @@ class Saving:
 class Settings:
     """What to train."""
 
-    init: str | None = None
+    init: Name | None = None
     """Starting weights: a run, a weights file, timm:NAME or scratch."""
-    model: str | None = None
+    model: Name | None = None
     """resnet18, resnet50, ..., enet or timm:NAME (that of the starting weights, or resnet50)."""
     method: MethodName | None = None
     """How to pretrain (manipulations)."""
-    recipe: str | None = None
+    recipe: Name | None = None
     """paper, fast, enet, rezende or rezende-two-stage (paper for pretext, enet for ENet, else fast)."""
     seed: Seed = 0
     """Seeds the weights, order, crops, manipulations and folds."""

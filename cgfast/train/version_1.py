@@ -1,12 +1,16 @@
 """Runs of format 1, whose config.json has settings and fingerprints but no identity."""
 
+from dataclasses import fields
 from pkgutil import resolve_name
+from typing import Any
 
 from cgfast.manipulations.description import as_task, describe
 from cgfast.models.network import RESNETS
 from cgfast.runs.backbone import SCRATCH
 from cgfast.runs.record import Identity, Record
+from cgfast.runs.stored import typed
 from cgfast.train.methods import PRETEXT_METHODS
+from cgfast.train.settings import RecipeOverrides
 
 FIXED_SETTINGS = {
     "stage": "pretext",
@@ -41,30 +45,41 @@ FIXED_SETTINGS = {
 """Those that a run of that format had to keep, in its order and with its defaults."""
 
 
+_SPEED_SETTINGS = "accumulate", "loader", "cache", "compile"
+_OF_THE_PROBE = "size", "crop", "scoring"
+
+
+def ignored_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that a run of that format stored and did not apply, each with what it did in their place."""
+    stage, recipe, method = (str(settings.get(name)) for name in ("stage", "recipe", "method"))
+    is_pretext = stage == "pretext" and method in PRETEXT_METHODS
+    options = vars(resolve_name(PRETEXT_METHODS[method])()) if is_pretext else {}
+    ignored: dict[str, Any] = {name: None for name in ("task", "head_width", "orders") if name not in options}
+    if not is_pretext:
+        ignored["method"] = "supervised"
+    elif method != "supervised":
+        ignored["scoring"] = "tiled" if method == "manipulations" else "center"
+    if recipe == "rezende-two-stage":
+        ignored["optimizer"] = "adam"
+    if settings.get("model") not in (None, *RESNETS) or settings.get("init") == SCRATCH:
+        ignored["freeze_early"] = False
+    if (stage, recipe) == ("linear", "fast"):
+        of_descent = [field.name for field in fields(RecipeOverrides) if field.name not in _OF_THE_PROBE]
+        ignored |= dict.fromkeys([*of_descent, *_SPEED_SETTINGS]) | {"balanced": True}
+    return ignored
+
+
 def identity_of_version_1(record: Record, now: Identity) -> Identity:
     """What the stored run really did. Whatever it does not record is taken to be as `now`."""
-    saved = {name: record.settings.get(name) for name in FIXED_SETTINGS if name in now}
-    is_pretext = saved["stage"] == "pretext"
+    settings = {name: record.settings.get(name) for name in FIXED_SETTINGS}
+    typed(settings, dict[str, str | float | bool | None], "config.json")
     if not record.resolved.filled:  # the top of a cross-validation has only what the user gave; its folds have the rest
-        kept = "stage", "folds", "hold_out"
-        return now | {name: saved[name] for name in kept} | record.resolved.identity
-
-    # It stored these settings, and ignored them.
-    if is_pretext and saved["method"] in PRETEXT_METHODS:
-        defaults = vars(resolve_name(PRETEXT_METHODS[str(saved["method"])])())
-        saved |= {name: default for name, default in defaults.items() if saved.get(name) is None}
-    else:
-        saved["method"] = "supervised"
-    if saved["method"] == "manipulations":
-        saved |= {"task": describe(as_task(saved["task"])), "scoring": "tiled"}
-    else:
-        saved["task"] = None
-    if is_pretext and saved["method"] not in ("manipulations", "supervised"):
-        del saved["scoring"]
-    if (saved["stage"], saved["recipe"]) == ("linear", "fast"):
-        saved["balanced"] = True
-    if saved["recipe"] == "rezende-two-stage":
-        saved["optimizer"] = "adam"
-    if saved["model"] not in RESNETS or record.resolved.identity.get("init") == SCRATCH:
-        saved["freeze_early"] = False
-    return now | saved | record.resolved.identity
+        return now | {name: settings[name] for name in ("stage", "folds", "hold_out")} | record.resolved.identity
+    ignored = ignored_settings(record.settings)
+    settings |= ignored
+    if "method" not in ignored:
+        defaults = vars(resolve_name(PRETEXT_METHODS[str(settings["method"])])())
+        settings |= {name: default for name, default in defaults.items() if settings[name] is None}
+    if settings["task"]:
+        settings["task"] = describe(as_task(settings["task"]))
+    return now | {name: value for name, value in settings.items() if name in now} | record.resolved.identity

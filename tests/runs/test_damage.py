@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -117,3 +118,38 @@ def test_nothing_is_discarded_until_the_replacement_has_started(toy, paused, mon
     with pytest.raises(CgfastError, match="FFCV cannot degrade"):
         train(toy, paused, loader="ffcv", degrade=True, folds=folds, overwrite=True)
     assert contents(paused) == before
+
+
+def test_a_run_that_diverges_at_once_replaces_nothing(toy, paused):
+    before = contents(paused)
+    with pytest.raises(CgfastError, match="not finite"):
+        train(toy, paused, learning_rate=1e30, overwrite=True)
+    assert contents(paused) == before
+
+
+def test_a_paused_run_takes_only_its_own_checkpoint(toy, paused, tmp_path):
+    other = train(toy, tmp_path / "other", seed=5, max_steps=1).path
+    shutil.copy(other / "checkpoint.pt", paused)
+    with pytest.raises(CgfastError, match=r"is another run's \(`seed` was 5"):
+        train(toy, paused)
+    (paused / "checkpoint.pt").unlink()
+    with pytest.raises(CgfastError, match="its checkpoint is missing"):
+        train(toy, paused)
+
+
+def test_a_threshold_is_set_only_on_the_runs_own_validation_images(detector_run, tmp_path):
+    run = shutil.copytree(detector_run, tmp_path / "run")
+    saved = dict(np.load(run / "validation.npz"))
+    for arrays, message in (({"a": 1}, "is damaged"), (saved | {"labels": 1 - saved["labels"]}, "does not belong")):
+        np.savez(run / "validation.npz", **arrays)
+        with pytest.raises(CgfastError, match=message):
+            Detector.load(run).predict(picture(0), false_alarm=0.2)
+
+
+def test_folds_answer_for_a_damaged_config(toy, tmp_path):
+    keywords = {"data": toy / "train.beton", "out": tmp_path, "init": "scratch"} | TINY
+    first = cgfast.train.linear(folds=2, **keywords)
+    write(tmp_path / "config.json", "{")
+    with pytest.raises(CgfastError, match="`folds` was 2, now None"):
+        cgfast.train.linear(**keywords)
+    assert cgfast.train.linear(folds=2, **keywords) == first

@@ -1,6 +1,7 @@
 """What release 0.2.0 stored opens, predicts the same and carries on. make_released.py wrote the archive."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -88,3 +89,41 @@ def test_a_new_cell_takes_a_stored_studys_pretraining(expected, cli):
     Path("study.toml").write_text(Path("study.toml").read_text() + '[protocols.half]\nstage = "linear"\nfraction = 0.5')
     said = cli("study", "study.toml", "--out", "study").err
     assert "pretext, recipe" not in said and said.count("linear, recipe") == 1
+
+
+def test_a_study_keeps_its_cells_without_their_pretraining(expected, cli):
+    shutil.rmtree("study/pretrained")
+    assert (
+        cli("study", "study.toml", "--out", "study").out == expected["tables"] and not Path("study/pretrained").exists()
+    )
+
+
+def edit_config(run, **changes):
+    path = Path(run, "config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_history_is_completed_from_the_runs_that_came_before(expected):
+    """As if the finished run had started from the paused pretext run, and that from a detector."""
+    edit_config("finished", init="paused")
+    assert cgfast.evaluate("finished", "val.beton").overlap.pretraining_images == 22
+    shutil.copytree("finished", "first")
+    edit_config("first", init="scratch")
+    edit_config("paused", init="first")
+    probe = cgfast.train.linear("test.beton", "probe", init="paused", **TINY)
+    assert cgfast.evaluate(probe, "val.beton").overlap.training_images == 0
+    with pytest.raises(cgfast.CgfastError, match="24 of the 24 test images were in the training set"):
+        cgfast.evaluate(probe, "train.beton")
+
+
+def test_what_a_run_ignored_is_not_read_back_from_its_config(expected, cli):
+    (fold,) = Path("study/cells").glob("*/fold-0")
+    cli("train", "--config", fold / "config.json", "--data", "train.beton", "--out", "again")
+    assert np.allclose(predictions("again"), predictions(fold), atol=1e-2)
+
+
+def test_a_config_of_other_types_does_not_block_overwriting(expected, cli):
+    edit_config("paused", method=[1])
+    command = *expected["commands"]["paused"].split(), "--out", "paused", "--max-steps", 1
+    cli(*command, fails="config.json is damaged")
+    cli(*command, "--overwrite")

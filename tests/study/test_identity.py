@@ -8,6 +8,8 @@ import pytest
 import cgfast
 from cgfast.cli import main
 from cgfast.manipulations import presets
+from cgfast.study.runner import planned
+from cgfast.study.spec import Study
 from tests.helpers import write
 
 STUDY = """
@@ -88,12 +90,26 @@ def test_damaged_results_are_scored_again_without_training(study, tmp_path):
     assert "is damaged" in said and "recipe" not in said and results.read_text() == before
 
 
-def test_runs_on_different_numbers_of_ranks_are_not_mixed(study, tmp_path):
+@pytest.mark.parametrize(("condition", "message"), [({"ranks": 4}, "on 4 rank(s)"), ({"precision": "fp16"}, "in fp16")])
+def test_runs_of_other_machines_are_tabulated_but_not_added_to(study, tmp_path, condition, message):
     (config,) = tmp_path.glob("out/cells/*/fold-0/config.json")
     saved = json.loads(config.read_text())
-    write(config, json.dumps(saved | {"resolved": saved["resolved"] | {"ranks": 4}}))
+    write(config, json.dumps(saved | {"resolved": saved["resolved"] | condition}))
     assert "| ours |" in study().out
-    study(old="[protocols.all]", new="[protocols.more]\n[protocols.all]", fails="was trained on 4 rank(s)")
+    study(old="[protocols.all]", new="[protocols.more]\n[protocols.all]", fails=f"was trained {message}")
+
+
+def test_shared_settings_reach_only_the_cells_that_they_are_for(toy, tmp_path):
+    def jobs(defaults):
+        text = STUDY.format(toy=toy).replace('model = "timm:test_efficientnet"\nsize = 32', defaults)
+        text = text.replace('recipe = "paper"', '[methods.colour]\nbaseline = "texture"')
+        with planned(Study(write(tmp_path / "s.toml", text)), tmp_path / "out") as study:
+            return list(study.jobs.values())
+
+    (pretrained, texture), (scored, _) = jobs('model = "resnet18"'), jobs('model = "resnet18"\nscoring = "ten"')
+    assert pretrained.pretraining.place == scored.pretraining.place and pretrained.place != scored.place
+    of_enet, same_texture = jobs('model = "enet"\nsize = 233')
+    assert of_enet.learner[0].recipe_name == "fast" and same_texture.place == texture.place
 
 
 @pytest.mark.parametrize(

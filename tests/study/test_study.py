@@ -77,6 +77,8 @@ def test_a_study_shares_skips_survives_and_tabulates(study, tmp_path, monkeypatc
         ('"resnet18"', '"resnet81"', "unknown model"),
         ('"knn"', '"forest"', "unknown classifier"),
         ('"colour"\n', '"color"\n', "unknown texture feature"),
+        ("[methods.colour]", '[methods.colour]\ninit = ""', "--init cannot be ''"),
+        ('"knn"', '"knn"\ninit = "timm:resnet18"', "takes neither init nor pretrain"),
         ("test.beton", "tset.beton", "does not exist"),
         ("test.beton", "train", "were in the training set"),
         ("our_task = {", "ours = {", "[published]: unknown method"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cgfast.data import copies, dataset
+from cgfast.study import version_1
 from tests.helpers import SMALL, encode, picture, write
 
 STUDY = """
@@ -47,11 +48,16 @@ def test_a_run_keeps_its_images(source, tmp_path, cli, monkeypatch, flags):
 
 @pytest.mark.full
 def test_a_study_keeps_its_cells(source, tmp_path, cli, monkeypatch):
-    study = write(tmp_path / "study.toml", STUDY)
+    study, names, cell_name = write(tmp_path / "study.toml", STUDY), [], version_1.cell_name
     with monkeypatch.context() as patch:
         as_in_release_0_2(patch)
         cli("study", study, "--out", tmp_path / "old")
-    cli("study", study, "--out", tmp_path / "new")
-    assert "finished" in cli("study", study, "--out", tmp_path / "old", "--list").out
-    (old,), (new,) = (list((tmp_path / name / "cells").iterdir()) for name in ("old", "new"))
-    assert old.name != new.name
+        patch.setattr(version_1, "cell_name", lambda *facts: names.append(cell_name(*facts)) or names[-1])
+        cli("study", study, "--out", tmp_path / "old", "--list")
+    assert "finished" not in cli("study", study, "--out", tmp_path / "old", "--list").out
+
+    (folder,) = (tmp_path / "old/cells").iterdir()
+    (folder / "identity.json").unlink()
+    folder.rename(folder.with_name(names[0]))
+    for _ in range(2):  # by its name, then by the identity that it is given
+        assert "cell 0" not in cli("study", study, "--out", tmp_path / "old").err

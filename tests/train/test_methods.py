@@ -24,7 +24,7 @@ from cgfast.train.methods.simclr import nt_xent
 from cgfast.train.muon import Muon
 from cgfast.train.optimizers import make_optimizers
 from cgfast.train.recipes import Recipe
-from tests.helpers import SMALL, finish, need_triton, python, weights
+from tests.helpers import SMALL, finish, need_triton, python, weights, write
 
 OTHER_METHODS = [name for name in PRETEXT_METHODS if name != "manipulations"]
 PAIRS = torch.randn(6, 2, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
@@ -255,28 +255,13 @@ def test_rezendes_first_stage_trains_only_the_head(cli, toy, tmp_path, detector_
 @pytest.mark.full
 def test_two_ranks_take_the_step_that_one_does(cli, toy, tmp_path):
     def words(method, name):
-        return [
-            str(word)
-            for word in command(
-                toy,
-                tmp_path / f"{method}{name}",
-                "pretext",
-                "--method",
-                method,
-                *PRETEXT,
-                *narrow(method),
-                "--sync-bn",
-                "--max-steps",
-                1,
-            )
-        ]
+        flags = "--method", method, *PRETEXT, *narrow(method), "--sync-bn", "--max-steps", 1
+        return [str(word) for word in command(toy, tmp_path / f"{method}{name}", "pretext", *flags)]
 
+    commands = [words(method, 2) for method in OTHER_METHODS]
+    script = write(tmp_path / "all.py", f"from cgfast.cli import main\nassert not any(map(main, {commands!r}))")
+    finish(python("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2, script))
     for method in OTHER_METHODS:
-        finish(
-            python(
-                "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m", "cgfast", *words(method, 2)
-            )
-        )
         cli(*words(method, 1))
         cli(*words(method, 0), "--learning-rate", 0)
         start, one, two = (

@@ -1,6 +1,7 @@
 """Several processes, signals and kills, with the real torchrun on loopback."""
 
 import copy
+import os
 import signal
 import socket
 import time
@@ -14,6 +15,7 @@ from cgfast import CgfastError
 from cgfast.cli.commands import flag
 from cgfast.cli.train import Train
 from cgfast.keywords import keyword_types
+from cgfast.machine import cores
 from cgfast.models.network import Network
 from cgfast.runs.checkpoint import load_checkpoint
 from cgfast.runs.folder import RunFolder
@@ -102,7 +104,10 @@ def test_two_nodes_and_an_elastic_restart(toy, tmp_path):
     run = "-m", "torch.distributed.run"
     nodes = "--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1", "--master-port", port
     words = "-m", "cgfast.train", *command(toy, tmp_path / "nodes", "--epochs", 6)
-    for agent in [python(*run, *nodes, "--node-rank", rank, *words) for rank in (0, 1)]:
+    # Each node gets the threads of one of two ranks on a node, so that both runs round alike.
+    half = sorted(os.sched_getaffinity(0))[: max(1, cores() // 2)]
+    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, half)}
+    for agent in [python(*run, *nodes, "--node-rank", rank, *words, **pinned) for rank in (0, 1)]:
         finish(agent)
 
     words = "-m", "cgfast.train", *command(toy, tmp_path / "elastic", "--epochs", 6)

@@ -20,6 +20,7 @@ class Method:
 
     recipes: ClassVar[Mapping[str, RecipeFunction]]
     uses_labels: ClassVar[bool] = False
+    trains_backbone: ClassVar[bool] = True
     holds_out_photos: ClassVar[bool] = True
     """Whether, without validation data, it validates on some of the training images."""
     input_share: ClassVar[float] = 1.0

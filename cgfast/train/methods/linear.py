@@ -26,6 +26,7 @@ def fast(_: Basis) -> ProbeRecipe:
 @dataclass(frozen=True)
 class Linear(Downstream):
     recipes = MappingProxyType({"paper": paper, "fast": fast})
+    trains_backbone = False
 
     def objective(self, network: Network, plan: DescentPlan) -> Objective:
         return LinearObjective(network, plan)
