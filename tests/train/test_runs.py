@@ -324,7 +324,7 @@ def test_a_step_never_waits_for_the_gpu(toy):
             torch.cuda.set_sync_debug_mode("error")
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert np.isfinite(stepper.tally.collect()["loss"])
+    assert np.isfinite(stepper.tally.collect().loss)
 
 
 @pytest.mark.full
