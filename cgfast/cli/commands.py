@@ -6,33 +6,50 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import make_dataclass
 from functools import cache, partial
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-import tyro
-
-from cgfast.keywords import keyword_types
 from cgfast.text import printable
 
-COMMANDS: dict[str, str] = {
-    "convert": "cgfast.cli.data:Convert",
-    "inspect": "cgfast.cli.data:Inspect",
-    "train": "cgfast.cli.train:Train",
-    "evaluate": "cgfast.cli.detect:Evaluate",
-    "predict": "cgfast.cli.detect:Predict",
-    "export": "cgfast.cli.detect:Export",
-    "features": "cgfast.cli.compare:Features",
-    "baseline": "cgfast.cli.compare:Baseline",
-    "study": "cgfast.cli.compare:RunStudy",
-    "preview": "cgfast.cli.tools:Preview",
-    "demo": "cgfast.cli.tools:Demo",
-    "bench": "cgfast.cli.tools:Bench",
+
+class _Entry(NamedTuple):
+    place: str
+    summary: str
+
+    def load(self) -> Any:
+        return resolve_name(f"cgfast.cli.{self.place}")
+
+
+COMMANDS = {
+    "convert": _Entry("data:Convert", "Store images, pixel for pixel, in a form that loads fast."),
+    "inspect": _Entry(
+        "data:Inspect", "Show what a dataset holds, its duplicates, and whether file metadata gives its classes away."
+    ),
+    "train": _Entry("train:Train", "Pretrain, probe or fine-tune; in several processes by torchrun -m cgfast.train."),
+    "evaluate": _Entry("detect:Evaluate", "Score a run on labelled images that it has not seen."),
+    "predict": _Entry(
+        "detect:Predict",
+        "Judge images. A file that cannot be read is reported, the rest go on, and the exit code is 1.",
+    ),
+    "export": _Entry("detect:Export", "Write a run's backbone for torchvision or timm, or its whole detector as ONNX."),
+    "features": _Entry(
+        "compare:Features", "Write each image's colour and texture features, or a backbone's, to an .npz file."
+    ),
+    "baseline": _Entry(
+        "compare:Baseline",
+        "Score shallow classifiers on texture or deep features, and save one for evaluate and predict.",
+    ),
+    "study": _Entry("compare:RunStudy", "Run a grid of methods, datasets, protocols and seeds, and write its tables."),
+    "preview": _Entry(
+        "tools:Preview",
+        "Draw an image in every class of the pretext task, with histograms and neighbour co-occurrences.",
+    ),
+    "demo": _Entry("tools:Demo", "Run the whole job offline, at toy scale, printing each command."),
+    "bench": _Entry("tools:Bench", "Time cgfast beside each installed peer."),
 }
 DESCRIPTION = "Train detectors that tell computer graphics from photographs, fast."
 
-_STYLE = tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
 _LISTS = "data", "val_data"
 _KEYWORD = re.compile(r'`(\w+)(?:="?([^`"]*)"?)?`')
 
@@ -43,22 +60,25 @@ class Command(Protocol):
 
 
 def parse(words: Sequence[str]) -> Command:
-    """Exits after --help, or with tyro's account of a mistake."""
+    """Exits after --help, or with an account of a mistake."""
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint):
             if words and words[0] in COMMANDS:
                 return _parse_command(words[0], words[1:])
-            # Only the list of commands is wanted here, so their arguments are not read.
-            everything: dict[str, Any] = {
-                name: make_dataclass(name, [], namespace={"__doc__": resolve_name(place).__doc__})
-                for name, place in COMMANDS.items()
-            }
-            return tyro.extras.subcommand_cli_from_dict(
-                everything, prog="cgfast", description=DESCRIPTION, args=words, config=_STYLE
-            )
+            _list_commands(words)
     finally:
         sys.stderr.writelines(f"{printable(line)}\n" for line in complaint.getvalue().split("\n") if line)
+
+
+def _list_commands(words: Sequence[str]) -> NoReturn:
+    """By argparse, which starts in half the time of tyro and needs no command to be imported."""
+    parser = argparse.ArgumentParser(prog="cgfast", description=DESCRIPTION)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, entry in COMMANDS.items():
+        commands.add_parser(name, help=entry.summary)
+    parser.parse_args(words[:1])
+    parser.error("the command must come first")
 
 
 def _with_lists_joined(words: Sequence[str]) -> list[str]:
@@ -74,9 +94,14 @@ def _with_lists_joined(words: Sequence[str]) -> list[str]:
 
 def _parse_command(name: str, words: Sequence[str]) -> Command:
     """A command that can read settings from a file is parsed again, with those as the defaults of its flags."""
+    import tyro
+
     if name in ("train", "evaluate"):
         words = _with_lists_joined(words)
-    read: Any = partial(tyro.cli, resolve_name(COMMANDS[name]), prog=f"cgfast {name}", args=words, config=_STYLE)
+    entry, style = COMMANDS[name], (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
+    read: Any = partial(
+        tyro.cli, entry.load(), prog=f"cgfast {name}", description=entry.summary, args=words, config=style
+    )
     command = read()
     defaults = command.saved_defaults() if hasattr(command, "saved_defaults") else None
     return read(default=defaults) if defaults else command
@@ -84,7 +109,9 @@ def _parse_command(name: str, words: Sequence[str]) -> Command:
 
 @cache
 def _arguments() -> set[str]:
-    return {name for place in COMMANDS.values() for name in keyword_types(resolve_name(place))}
+    from cgfast.keywords import keyword_types
+
+    return {name for entry in COMMANDS.values() for name in keyword_types(entry.load())}
 
 
 def flag(name: str) -> str:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Features:
-    """Write each image's colour and texture features, or a backbone's, to an .npz file."""
-
     kind: Positional[Kind]
     """Which features."""
     paths: Positional[DataPaths]
@@ -41,8 +39,6 @@ class Features:
 
 @dataclass(frozen=True)
 class Baseline:
-    """Score shallow classifiers on texture or deep features, and save one for evaluate and predict."""
-
     kind: Positional[Kind]
     """Which features."""
     paths: Positional[DataPaths]
@@ -73,8 +69,6 @@ class Baseline:
 
 @dataclass(frozen=True)
 class RunStudy:
-    """Run a grid of methods, datasets, protocols and seeds, and write its tables."""
-
     file: Annotated[Path, Positional, arg(metavar="STUDY.toml")]
     """The grid."""
     out: Path = Path("runs/studies")

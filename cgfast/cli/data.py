@@ -23,8 +23,6 @@ MOST_CLASSES = 30
 
 @dataclass(frozen=True)
 class Convert:
-    """Store images, pixel for pixel, in a form that loads fast."""
-
     # With the sources as one list, tyro would take OUT for one of them whenever a flag follows.
     first_path: Annotated[Path, Positional, arg(metavar="SRC")]
     """A folder, manifest, list, archive or dataset."""
@@ -43,8 +41,6 @@ class Convert:
 
 @dataclass(frozen=True)
 class Inspect:
-    """Show what a dataset holds, its duplicates, and whether file metadata gives its classes away."""
-
     paths: Positional[DataPaths]
     """Datasets, folders or manifests; with several, what they share is shown too."""
     inspection: InspectSettings

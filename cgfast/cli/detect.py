@@ -25,8 +25,6 @@ RunPath = Annotated[Path, Positional, arg(metavar="RUN")]
 
 @dataclass(frozen=True)
 class Evaluate:
-    """Score a run on labelled images that it has not seen."""
-
     folder: RunPath
     """A run's folder."""
     evaluation: EvaluationSettings
@@ -60,8 +58,6 @@ def show_scores(results: "Evaluation | CrossValidation") -> None:
 
 @dataclass(frozen=True)
 class Predict:
-    """Judge images. A file that cannot be read is reported, the rest go on, and the exit code is 1."""
-
     folder: RunPath
     """A run's folder."""
     paths: Annotated[Paths, Positional, unset("PATH [PATH ...]")]
@@ -122,8 +118,6 @@ def _show_aligned(cells: list[str], widths: list[int], last: str) -> None:
 
 @dataclass(frozen=True)
 class Export:
-    """Write a run's backbone for torchvision or timm, or its whole detector as ONNX."""
-
     folder: RunPath
     """A run's folder."""
     out: Annotated[Path, Positional, arg(metavar="OUT")]

@@ -18,8 +18,6 @@ from cgfast.keywords import rechecked
 
 @dataclass(frozen=True)
 class Preview:
-    """Draw an image in every class of the pretext task, with histograms and neighbour co-occurrences."""
-
     image: Annotated[Path, Positional, arg(metavar="IMAGE")]
     """An image file."""
     out: Annotated[Path | None, unset()] = None
@@ -41,8 +39,6 @@ class Preview:
 
 @dataclass(frozen=True)
 class Demo:
-    """Run the whole job offline, at toy scale, printing each command."""
-
     out: Path = Path("cgfast-demo")
     """A folder to work in."""
     quick: Switch = False
@@ -67,8 +63,6 @@ class Demo:
 
 @dataclass(frozen=True)
 class Bench:
-    """Time cgfast beside each installed peer."""
-
     suite: Positional[Literal["convert", "loader", "manipulations", "train"]]
     """What to time."""
     timing: Settings

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Train:
-    """Pretrain, fit a linear probe or fine-tune; `torchrun -m cgfast.train` does it in several processes."""
-
     stage: Annotated[Stage | None, Positional, unset()] = None
     """What to train."""
     data: DataPaths = ()

@@ -54,8 +54,10 @@ class Job:
 
 def numerics_of(plan: Plan) -> Identity:
     """A single run may change these as it carries on. Cells that differ in them are not the same experiment."""
-    names = ("precision", "accumulate", "loader") if isinstance(plan, DescentPlan) else ("precision",)
-    return {name: plan.given[name] for name in names}
+    precision = "auto" if plan.is_dtype_automatic else plan.precision
+    if isinstance(plan, DescentPlan):
+        return {"precision": precision, "accumulate": plan.stepping.passes, "loader": plan.loader}
+    return {"precision": precision}
 
 
 def run_identity(plan: Plan) -> Identity:

@@ -60,11 +60,9 @@ class Claim:
         return self._ranks.from_leader(lambda: read_model(self.folder.model)[1].is_paused)
 
     def checkpoint(self) -> Checkpoint | None:
-        return (
-            self._ranks.from_leader(lambda: _checkpoint(self.folder, self.record.resolved.identity))
-            if self.carries_on
-            else None
-        )
+        if not self.carries_on:
+            return None
+        return self._ranks.from_leader(lambda: _checkpoint(self.folder, self.record.resolved.identity))
 
 
 def stored_identity(record: Record, now: Identity) -> Identity:

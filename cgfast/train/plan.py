@@ -55,6 +55,8 @@ class Plan:
     seed: int
     ranks: Ranks
     dtype: torch.dtype
+    is_dtype_automatic: bool
+    """Whether the machine chose it, so that another might choose otherwise."""
     threads: int
     given: dict[str, Any]
     """The settings as they came, by keyword: only to be written down."""

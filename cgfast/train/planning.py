@@ -112,6 +112,7 @@ def resolve(stage: str, settings: Settings, inputs: Inputs, ranks: Ranks) -> Pla
         seed=settings.seed,
         ranks=ranks,
         dtype=choose_dtype(settings.computing.precision, ranks.device),
+        is_dtype_automatic=settings.computing.precision == "auto",
         threads=settings.computing.threads or cores(),
         given=inputs.places | to_keywords(settings),
     )

@@ -122,7 +122,7 @@ class DescentRehearsal(Rehearsal):
 
     def gpu_bytes(self) -> int:
         plan, data = self._plan, self._plan.train.data
-        is_imagined = self._ranks.device.type == "cpu" and plan.given["precision"] == "auto"
+        is_imagined = self._ranks.device.type == "cpu" and plan.is_dtype_automatic
         dtype = torch.bfloat16 if is_imagined else plan.dtype
         (batch,) = self._loader.steps(0, 1)
         cache_bytes = 3 * int((data.widths * data.heights)[plan.train.indices].sum()) if plan.cache == "device" else 0
