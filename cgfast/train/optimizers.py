@@ -25,7 +25,7 @@ Group = dict[str, Any]
 class Lars(SGD):
     """SGD in which each weight matrix's step is in proportion to its norm (You et al. 2017); vectors step plainly.
 
-    timm's goes layer by layer, which takes longer and on a GPU many more launches.
+    timm's is no faster and divides by another norm, so a stored run could not carry on with it as it began.
     """
 
     @torch.no_grad()
