@@ -298,7 +298,7 @@ def test_fine_tuning_needs_labels_and_two_classes(train, toy, tmp_path):
 )
 def test_training_on_a_gpu_pauses_and_resumes(train, tmp_path, flags):
     for more in ("--max-steps 2", ""):
-        assert "going on with" not in train("pretext", "run", f"--device cuda {flags} {more}").err
+        assert "going on with" not in train("pretext", "run", f"--device cuda --epochs 1 {flags} {more}").err
     assert all(value.isfinite().all() for value in weights(tmp_path / "run").values())
 
 

@@ -75,7 +75,7 @@ def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, 3])  # two are killed in the next test
 def test_signals_and_kills_lose_nothing(toy, tmp_path, ranks):
     def start(out, *more):
         words = command(toy, out, "--epochs", 8, *more)
