@@ -7,7 +7,6 @@ import numpy as np
 from cgfast.loading import windows
 from cgfast.loading.resize import cut
 
-SCORINGS = ("center", "ten", "tiled")
 MAX_TILES = 12
 
 
