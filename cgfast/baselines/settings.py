@@ -33,6 +33,10 @@ class BaselineSettings:
     """Any of softmax, knn, xgboost, linear-svm and rbf-svm; the last is saved (for texture the last, for deep all)."""
     folds: FoldCount | None = None
     """Folds by group (5 for deep; texture has three splits unless this is given)."""
+    group_by: Name | None = None
+    """Folds and splits also keep whole each value of this column of the manifest, such as source."""
+    hold_out: Name | None = None
+    """In place of folds: test on each value of this column of the manifest in turn."""
     overwrite: Switch = False
     """Replace the baseline in that folder."""
     extractor: ExtractorSettings = ExtractorSettings()

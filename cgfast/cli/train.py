@@ -39,6 +39,10 @@ class Train:
     """A run's config.json, whose settings the flags override."""
     dry_run: Switch = False
     """Show the settings, steps, GPU memory and hours, timing a few steps; write nothing."""
+    by: Annotated[str | None, unset("COLUMN")] = None
+    """When cross-validating, also score each value of this column of the manifest."""
+    csv: Annotated[Path | None, unset("FILE")] = None
+    """When cross-validating, write a row an image here: its label, verdict, fold and probabilities."""
     training: Settings = field(default_factory=Settings)
 
     def saved_defaults(self) -> Self | None:
@@ -58,6 +62,7 @@ class Train:
         from cgfast.train.request import make_request
 
         given: dict[str, Any] = {"data": self.data or None, "val_data": self.val_data or None, "out": self.out}
+        given |= {"by": self.by, "csv": self.csv}
         request = make_request(
             self.stage, config=self.config, overwrite=self.overwrite or None, **given, **to_keywords(self.training)
         )

@@ -9,9 +9,9 @@ import numpy as np
 
 from cgfast.data.dataset import Dataset, concatenate
 from cgfast.data.opening import open_dataset, open_splits
-from cgfast.data.splits import partition, take_fraction
+from cgfast.data.splits import group_numbers, partition, take_fraction
 from cgfast.data.store.catalog import checksum
-from cgfast.errors import CgfastError
+from cgfast.errors import CgfastError, check_choice
 
 Source = Path | Dataset
 
@@ -43,6 +43,25 @@ class Subset:
     @property
     def paths(self) -> list[str]:
         return [self.data.paths[index] for index in self.indices.tolist()]
+
+    def column(self, name: str, setting: str) -> np.ndarray:
+        """Each image's cell in a column of the manifest. `setting` is the one that named it, for errors."""
+        columns = self.data.catalog.columns
+        if not columns:
+            raise CgfastError(f"`{setting}` needs a column of a manifest, and {self.data.name} has none")
+        check_choice(f"`{setting}` column", name.lower(), columns)
+        return np.array(columns[name.lower()], object)[self.indices]
+
+    def units(self, column: str | None) -> np.ndarray:
+        """A number an image, shared by all that a chain of groups, copies and values of the column joins.
+
+        An empty cell joins nothing. As with `group_numbers`, which these are without a column, the number is the
+        dataset's first index in the unit, and so is the same in every subset.
+        """
+        if column is None:
+            return self.group_numbers
+        values = Subset.whole(self.data).column(column, "group_by").tolist()
+        return group_numbers(len(self.data), values, self.data.group_numbers)[self.indices]
 
     def labels_as(self, classes: list[str]) -> np.ndarray:
         return self.data.labels_as(classes, self.indices)[self.indices]

@@ -28,7 +28,7 @@ def cross_validate(folds: Sequence[Fold], learn: Learner) -> FoldResults:
     probabilities = [learn(number, fold) for number, fold in enumerate(folds)]
 
     def score(tests: Subset, rows: np.ndarray) -> Scores:
-        return measure(classes, tests.labels_as(classes), rows, tests.group_numbers)
+        return measure(classes, tests.labels_as(classes), rows, tests.units(folds[0].group_by))
 
     tests = Subset(folds[0].test.data, np.concatenate([fold.test.indices for fold in folds]))
     rows = np.concatenate(probabilities)

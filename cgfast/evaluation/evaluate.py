@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from cgfast.data import shortcuts
-from cgfast.data.arguments import Data
+from cgfast.data.arguments import Data, paths_or_datasets
 from cgfast.data.opening import open_dataset
 from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError, NotApplicableError
+from cgfast.evaluation.breakdown import scores_by_value
+from cgfast.evaluation.destinations import check_destinations
 from cgfast.evaluation.detector import Detector, Threshold, decide
 from cgfast.evaluation.history import read_history
 from cgfast.evaluation.metrics import Scores, measure
@@ -17,7 +19,7 @@ from cgfast.evaluation.results import ChangedScores, Evaluation, Overlap, Verdic
 from cgfast.evaluation.robustness import SWEEP
 from cgfast.evaluation.scoring import score_images, score_pretext
 from cgfast.evaluation.settings import DetectorSettings, EvaluationSettings
-from cgfast.files import check_new
+from cgfast.evaluation.verdict_table import write_verdicts
 from cgfast.keywords import from_keywords, keyword_types, refusing_wrong_calls, to_keywords
 from cgfast.log import log
 from cgfast.manipulations.description import describe, rebuild
@@ -36,13 +38,15 @@ def evaluate(
     defined in Python, give it again as `task`.
     """
     settings = from_keywords(EvaluationSettings, keywords)
-    if settings.report:
-        check_new(settings.report, settings.overwrite)
+    sources = paths_or_datasets("data", data)
+    check_destinations(sources, settings.overwrite, report=settings.report, csv=settings.csv)
     if not isinstance(run, Detector):
         run = Detector.load(run, **to_keywords(settings.detector))
     elif fixed := sorted(keywords.keys() & keyword_types(DetectorSettings)):
         raise CgfastError(f"`{fixed[0]}` is fixed once a detector is loaded; give it to Detector.load")
-    tests = Subset.whole(open_dataset(data, "test"))
+    tests = Subset.whole(open_dataset(sources, "test"))
+    if settings.by:
+        tests.column(settings.by, "by")
 
     if run.card.task:
         evaluation = _evaluate_pretext(run, _own_task(run, task), tests, settings)
@@ -50,6 +54,8 @@ def evaluate(
         evaluation = _evaluate_detector(run, tests, settings)
     else:
         raise CgfastError("task= is for pretext runs, and this is a detector")
+    if settings.csv:
+        write_verdicts(settings.csv, evaluation.verdicts, evaluation.classes, tests.data)
     if settings.report:
         from cgfast.evaluation.report import write_report
 
@@ -77,6 +83,8 @@ def _evaluate_detector(detector: Detector, tests: Subset, settings: EvaluationSe
         overlap=overlap,
         metadata_only=shortcuts.metadata_score(tests.data, by_cue=False),
         robustness=_sweep(detector, tests, labels, threshold) if settings.robustness else [],
+        by=settings.by,
+        by_value=scores_by_value(verdicts, detector.classes, tests.data, settings.by),
         verdicts=verdicts,
     )
 
@@ -99,6 +107,8 @@ def _evaluate_pretext(detector: Detector, task: PretextTask, tests: Subset, sett
         overlap=overlap,
         metadata_only=None,
         robustness=[],
+        by=settings.by,
+        by_value=scores_by_value(verdicts, detector.classes, tests.data, settings.by),
         verdicts=verdicts,
     )
 

@@ -44,6 +44,22 @@ class ChangedScores:
 
 
 @dataclass(frozen=True)
+class ValueScores:
+    """Of the images that have one value in a column."""
+
+    samples: int
+    samples_by_class: dict[str, int]
+    mistakes: int
+    accuracy: float
+    balanced_accuracy: float
+    """Over the classes that they have: with one, its recall."""
+    auc: float | None
+    """None with one class."""
+    true_class_probability: float
+    """The mean, which tells a narrow success from a safe one."""
+
+
+@dataclass(frozen=True)
 class Evaluation(Scores):
     run: str
     data: str
@@ -55,6 +71,9 @@ class Evaluation(Scores):
     """None if the model's training history is not known in full."""
     metadata_only: MetadataScore | None
     robustness: list[ChangedScores]
+    by: str | None
+    by_value: dict[str, ValueScores]
+    """For each value of the column `by`, the worst first."""
     verdicts: Verdicts = field(repr=False, compare=False)
     """Not in the JSON."""
 
@@ -86,3 +105,6 @@ class CrossValidation(Scores):
     paused: bool
     sampling: Sampling
     metadata_only: MetadataScore | None
+    by: str | None
+    by_value: dict[str, ValueScores]
+    """For each value of the column `by`, the worst first."""

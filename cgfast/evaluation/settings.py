@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from cgfast.flags import Switch
-from cgfast.runs.kinds import Precision, Scoring
+from cgfast.flags import Switch, unset
+from cgfast.runs.kinds import Name, Precision, Scoring
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,13 @@ class EvaluationSettings:
     """Also score after recompression, rescaling and noise."""
     allow_seen: Switch = False
     """Accept test images, or groups, that were or may have been trained on."""
-    report: Path | None = None
+    by: Annotated[Name | None, unset("COLUMN")] = None
+    """Also score each value of this column of the manifest, the worst first."""
+    csv: Annotated[Path | None, unset("FILE")] = None
+    """Write a row an image here: its label, verdict, probabilities and columns."""
+    report: Annotated[Path | None, unset("FILE")] = None
     """Write a self-contained HTML page here."""
     overwrite: Switch = False
-    """Replace the report."""
+    """Replace those files."""
     detector: DetectorSettings = DetectorSettings()
     verdict: VerdictSettings = VerdictSettings()

@@ -1,8 +1,12 @@
 """Results in words and rows, the same for the terminal and the report."""
 
+from itertools import islice
+
 from cgfast.data import shortcuts
 from cgfast.evaluation.results import CrossValidation, Evaluation, MetadataScore
-from cgfast.text import figure
+from cgfast.text import figure, some
+
+MOST_VALUES = 200
 
 Table = list[list[str]]
 """The first row is the header."""
@@ -47,10 +51,23 @@ def fold_table(results: CrossValidation) -> Table:
     return rows
 
 
+def value_table(results: Evaluation | CrossValidation) -> Table:
+    rows = [[str(results.by), "samples", "wrong", "balanced", "AUC", "p(true class)", "classes"]]
+    for value, own in islice(results.by_value.items(), MOST_VALUES):
+        figures = map(figure, (own.balanced_accuracy, own.auc, own.true_class_probability))
+        rows.append([value or "(empty)", f"{own.samples:,}", f"{own.mistakes:,}", *figures, some(own.samples_by_class)])
+    if (more := len(results.by_value) - MOST_VALUES) > 0:
+        rows.append([f"({more:,} more in the JSON)", *[""] * (len(rows[0]) - 1)])
+    return rows
+
+
 def tables(results: Evaluation | CrossValidation) -> list[Table]:
+    found = [class_table(results)]
+    if results.by_value:
+        found.append(value_table(results))
     if isinstance(results, Evaluation) and results.robustness:
-        return [class_table(results), robustness_table(results)]
-    return [class_table(results)]
+        found.append(robustness_table(results))
+    return found
 
 
 def shortcut_cautions(score: MetadataScore | None) -> list[str]:

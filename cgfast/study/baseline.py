@@ -17,7 +17,7 @@ from cgfast.baselines.settings import BaselineSettings, Kind
 from cgfast.baselines.texture import PARTS
 from cgfast.data import shortcuts
 from cgfast.data.arguments import Data
-from cgfast.data.folds import Fold, by_group, by_share
+from cgfast.data.folds import Fold, Scheme
 from cgfast.data.leaks import TrainingHistory
 from cgfast.data.opening import open_dataset
 from cgfast.data.subsets import Subset
@@ -60,9 +60,10 @@ class BaselineResults:
 def run_baseline(kind: Kind, data: Data, out: Path, settings: BaselineSettings) -> BaselineResults:
     """Score each classifier, then fit the last on everything and save it in `out`."""
     folder, classifiers, seed = RunFolder(out), _classifiers(kind, settings.classifier), settings.extractor.seed
+    schemes = _schemes(kind, settings)
     _check_free(folder, settings.overwrite)
     everything = Subset.whole(open_dataset(data, "train"))
-    protocols = _protocols(kind, everything, settings.folds, seed)
+    protocols = {name: scheme.divide(everything, seed) for name, scheme in schemes.items()}
     extractor, backbone = make_extractor(kind, settings.extractor)
     history = inherited_history(backbone) if backbone else TrainingHistory()
     history.check_excludes(everything, str(settings.extractor.init))
@@ -127,11 +128,18 @@ def _check_free(folder: RunFolder, overwrite: bool) -> None:
     check_writable(folder.path)
 
 
-def _protocols(kind: Kind, everything: Subset, folds: int | None, seed: int) -> dict[str, list[Fold]]:
+def _schemes(kind: Kind, settings: BaselineSettings) -> dict[str, Scheme]:
+    """By their names in the table."""
+    folds, group_by = settings.folds, settings.group_by
+    if settings.hold_out:
+        return {f"each {settings.hold_out}": Scheme(folds=folds, hold_out=settings.hold_out, group_by=group_by)}
+    by = f" by {group_by}" if group_by else ""
     if kind == TEXTURE and folds is None:
-        return {f"{share}:{100 - share}": by_share(everything, share / 100, seed) for share in TRAINING_PERCENTAGES}
+        return {
+            f"{share}:{100 - share}{by}": Scheme(split=share / 100, group_by=group_by) for share in TRAINING_PERCENTAGES
+        }
     count = folds or DEEP_FOLDS
-    return {f"{count} folds": by_group(everything, count, seed)}
+    return {f"{count} folds{by}": Scheme(folds=count, group_by=group_by)}
 
 
 def _row(classifier: str, features: str, protocol: str, scores: FoldResults) -> Row:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from cgfast.baselines.classifiers import check_classifier
 from cgfast.baselines.extractors import DEEP_SIZE, IMAGENET, TEXTURE, texture_columns
-from cgfast.data.folds import Fold, by_group, by_share
+from cgfast.data.folds import Fold
 from cgfast.data.leaks import ImageSet
 from cgfast.data.opening import open_dataset
 from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError, NotApplicableError
 from cgfast.keywords import from_keywords
-from cgfast.models.network import TIMM, check_size
+from cgfast.models.importing import is_published
+from cgfast.models.network import check_size
 from cgfast.runs.backbone import SCRATCH
 from cgfast.runs.card import Sampling
 from cgfast.study import version_1
@@ -155,10 +156,8 @@ class _Planner:
     def _divide(self, cell: Cell) -> tuple[list[Fold], Subset | None]:
         """The folds, and any images to validate on."""
         dataset, protocol = self._study.datasets[cell.dataset], self._study.protocols[cell.protocol]
-        if dataset.data and protocol.folds:
-            return by_group(self._images(dataset.data, "train"), protocol.folds, cell.seed), None
-        if dataset.data and protocol.split:
-            return by_share(self._images(dataset.data, "train"), protocol.split, cell.seed), None
+        if dataset.data:
+            return protocol.scheme.divide(self._images(dataset.data, "train"), cell.seed), None
         assert dataset.train and dataset.test
         train = self._images(dataset.train, "train")
 
@@ -172,7 +171,7 @@ class _Planner:
         return self._open_images(split, *self._study.locate(paths))
 
     def _locate_init(self, init: str) -> str:
-        return init if init == SCRATCH or init.startswith(TIMM) else self._study.locate(init)[0]
+        return init if init == SCRATCH or is_published(init) else self._study.locate(init)[0]
 
 
 def _check_tests_are_new(folds: list[Fold], start: InitialWeights) -> None:

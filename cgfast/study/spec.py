@@ -12,13 +12,15 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from cgfast.baselines.settings import Kind
+from cgfast.data.folds import Scheme
 from cgfast.errors import CgfastError, check_choice
 from cgfast.keywords import checked, from_keywords
 from cgfast.runs.kinds import FoldCount, Name, Seed
 from cgfast.train.settings import Settings
 
 MAX_FILE_BYTES = 1 << 20
-_SET_BY_STUDY = ("data", "val_data", "out", "init", "seed", "folds", "hold_out", "max_steps", "overwrite")
+_SET_BY_STUDY = ("data", "val_data", "out", "init", "seed", "max_steps", "overwrite")
+_SET_BY_PROTOCOL = ("folds", "group_by", "hold_out")
 
 Table = dict[str, Any]
 Paths = Name | Annotated[list[Name], Meta(min_length=1)]
@@ -75,8 +77,7 @@ class DatasetSpec:
 class ProtocolSpec:
     flags: Flags
     stage: DownstreamStage
-    folds: int | None
-    split: float | None
+    scheme: Scheme
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,10 @@ class Study:
             if table.keys() not in ({"data"}, {"train", "test"}, {"train", "val", "test"}):
                 raise CgfastError("give either data, or train and test (and perhaps val)")
         for protocol in self.protocols.values():
-            divisions = [each for each in (protocol.folds, protocol.split) if each]
-            if len(divisions) != (1 if dataset.data else 0):
+            if protocol.scheme.divides != bool(dataset.data):
                 raise CgfastError(
-                    f"{place} with {protocol.flags.place}: data needs a protocol with one of folds and split; "
-                    "train and test need one with neither"
+                    f"{place} with {protocol.flags.place}: data needs a protocol with one of folds, split and "
+                    "hold_out; train and test need one with none of them"
                 )
         return dataset
 
@@ -213,6 +213,8 @@ def _flags(place: str, values: Table) -> Flags:
     for key in values:
         if key in _SET_BY_STUDY:
             raise CgfastError(f"{key} cannot be given here, as the study sets it")
+        if key in _SET_BY_PROTOCOL:
+            raise CgfastError(f"{key} cannot be given here; give it in a protocol")
     from_keywords(Settings, values)
     return Flags(place, values)
 
@@ -223,7 +225,9 @@ def _protocol(place: str, table: Table) -> ProtocolSpec:
         stage = checked("stage", values.pop("stage", "finetune"), DownstreamStage)
         folds = checked("folds", values.pop("folds", None), FoldCount | None)
         split = checked("split", values.pop("split", None), Annotated[float, Meta(ge=0.01, le=0.99)] | None)
-        return ProtocolSpec(_flags(place, values), stage, folds, split)
+        hold_out, group_by = (checked(name, values.pop(name, None), Name | None) for name in ("hold_out", "group_by"))
+        scheme = Scheme(folds=folds, split=split, hold_out=hold_out, group_by=group_by)
+        return ProtocolSpec(_flags(place, values), stage, scheme)
 
 
 def _pretraining(place: str, table: Table) -> PretrainingSpec:

@@ -117,7 +117,7 @@ def _identity_without_config(folder: RunFolder, now: Identity) -> Identity | Non
     for fold in folder.folds():
         with suppress(CgfastError):
             of_fold = stored_identity(read_record(fold.config), now)
-            return now | {name: of_fold.get(name) for name in ("stage", "folds", "hold_out")}
+            return now | {name: of_fold.get(name) for name in ("stage", "folds", "group_by", "hold_out")}
     return None
 
 

@@ -10,7 +10,10 @@ from cgfast.data import shortcuts
 from cgfast.data.folds import Fold
 from cgfast.data.subsets import Subset, open_for_training
 from cgfast.errors import CgfastError, is_out_of_memory
+from cgfast.evaluation.breakdown import scores_by_value
+from cgfast.evaluation.destinations import check_destinations
 from cgfast.evaluation.results import CrossValidation, FoldScores
+from cgfast.evaluation.verdict_table import write_verdicts
 from cgfast.files import check_writable
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import Metrics
@@ -45,7 +48,7 @@ def train(request: Request) -> Run:
         job = _prepare(request, ranks)
         with _explaining_failures(job.plans[0]):
             if job.folds:
-                return _cross_validate(job, folder)
+                return _cross_validate(job, folder, request)
             execute(job.plans[0], job.claims[0])
             return ranks.from_leader(lambda: read_run(folder))
 
@@ -63,8 +66,17 @@ def dry_run(request: Request) -> Iterator[DryRun]:
 @contextmanager
 def _joined(request: Request) -> Iterator[Ranks]:
     with join(device_of(request.settings)) as ranks:
-        ranks.from_leader(lambda: check_writable(request.out))
+        ranks.from_leader(lambda: _check_outputs(request))
         yield ranks
+
+
+def _check_outputs(request: Request) -> None:
+    check_writable(request.out)
+    check_destinations([*request.data, *request.val_data], overwrite=True, csv=request.csv)
+    if request.csv and request.csv.exists() and not request.overwrite:
+        raise CgfastError(
+            f"{request.csv} already exists; delete it or choose another name (`overwrite=True` discards the run too)"
+        )
 
 
 def _prepare(request: Request, ranks: Ranks) -> _Job:
@@ -82,6 +94,10 @@ def _prepare(request: Request, ranks: Ranks) -> _Job:
 def _plan_and_claim(request: Request, inputs: Inputs, ranks: Ranks) -> _Job:
     stage, settings, folder = request.stage, request.settings, RunFolder(request.out)
     folds = divide(stage, settings, inputs)
+    if not folds and (request.by or request.csv):
+        raise CgfastError("`by` and `csv` go with `folds` or `hold_out`; for a single run, give them to evaluate")
+    if request.by:
+        inputs.images.column(request.by, "by")
     if not folds:
         plan = resolve(stage, settings, inputs, ranks)
         return _Job([plan], [Claim(folder, record_of(plan), ranks, request.overwrite)], [])
@@ -92,8 +108,9 @@ def _plan_and_claim(request: Request, inputs: Inputs, ranks: Ranks) -> _Job:
     return _Job(plans, claims, folds)
 
 
-def _cross_validate(job: _Job, folder: RunFolder) -> Run:
+def _cross_validate(job: _Job, folder: RunFolder, request: Request) -> Run:
     scores, first = execute_folds(job.folds, job.plans, job.claims), job.plans[0]
+    data, classes = job.folds[0].test.data, scores.together.classes
     names = [(fold.name, claim.folder.path.name) for fold, claim in zip(job.folds, job.claims, strict=True)]
     results = CrossValidation(
         **vars(scores.together),
@@ -101,8 +118,14 @@ def _cross_validate(job: _Job, folder: RunFolder) -> Run:
         paused=any(claim.is_paused() for claim in job.claims),
         sampling=first.sampling,
         metadata_only=first.ranks.from_leader(lambda: shortcuts.metadata_score(first.train.data, by_cue=False)),
+        by=request.by,
+        by_value=scores_by_value(scores.verdicts, classes, data, request.by),
     )
     first.ranks.from_leader(lambda: write_object(folder.results, asdict(results)))
+    if request.csv and results.paused:
+        first.ranks.warn(f"{request.csv} is not written until the folds have finished")
+    elif csv := request.csv:
+        first.ranks.from_leader(lambda: write_verdicts(csv, scores.verdicts, classes, data, job.folds))
     return Run(folder.path, Metrics(step=first.stop, val_accuracy=results.accuracy), cross_validation=results)
 
 

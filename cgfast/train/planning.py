@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from cgfast.data.folds import Fold, by_column, by_group
+from cgfast.data.folds import Fold, Scheme
 from cgfast.data.leaks import ImageSet
 from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError, NotApplicableError
@@ -64,15 +64,13 @@ def initial_weights(stage: str, settings: Settings) -> InitialWeights:
 
 def divide(stage: str, settings: Settings, inputs: Inputs) -> list[Fold]:
     """The folds of a cross-validation; none for a single run."""
-    count, column = settings.division.folds, settings.division.hold_out
-    if count is None and column is None:
-        return []
-    if stage not in DOWNSTREAM_METHODS or (count and column):
-        raise CgfastError("give one of `folds` and `hold_out`, and only with linear or finetune")
-    inputs.start.history.check_excludes(inputs.images, inputs.start.name)
-    if count:
-        return by_group(inputs.images, count, settings.seed)
-    return by_column(inputs.images, str(column), settings.seed)
+    division = settings.division
+    if stage not in DOWNSTREAM_METHODS and (division.folds or division.hold_out or division.group_by):
+        raise CgfastError("`folds`, `group_by` and `hold_out` go only with linear or finetune")
+    scheme = Scheme(folds=division.folds, hold_out=division.hold_out, group_by=division.group_by)
+    if scheme.divides:
+        inputs.start.history.check_excludes(inputs.images, inputs.start.name)
+    return scheme.divide(inputs.images, settings.seed)
 
 
 def sample(images: Subset, settings: Settings) -> tuple[Subset, Sampling]:

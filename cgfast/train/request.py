@@ -8,6 +8,7 @@ from cgfast.data.arguments import path_of, paths_or_datasets
 from cgfast.data.subsets import Source
 from cgfast.errors import CgfastError
 from cgfast.keywords import checked, from_keywords
+from cgfast.runs.kinds import Name
 from cgfast.train.config_file import read_config
 from cgfast.train.settings import Settings, Stage
 
@@ -21,6 +22,9 @@ class Request:
     overwrite: bool
     dry_run: bool
     settings: Settings
+    by: str | None = None
+    csv: Path | None = None
+    """This and `by` say only what to tell of a cross-validation, so no run records them."""
 
     def places(self) -> dict[str, Any]:
         """As config.json records them."""
@@ -41,6 +45,7 @@ def make_request(stage: str, /, config: object = None, **keywords: Any) -> Reque
         paths_or_datasets(name, given.pop(name)) if name in given else [] for name in ("data", "val_data")
     )
     overwrite, dry_run = (checked(name, given.pop(name, False), bool) for name in ("overwrite", "dry_run"))
+    by, csv = checked("by", given.pop("by", None), Name | None), checked("csv", given.pop("csv", None), Path | None)
     out = given.pop("out", None)
     settings = from_keywords(Settings, given)
     if not data or out is None:
@@ -49,4 +54,4 @@ def make_request(stage: str, /, config: object = None, **keywords: Any) -> Reque
     init = Path(settings.init) if settings.init else None
     if overwrite and init and init.exists() and init.resolve().is_relative_to(folder.resolve()):
         raise CgfastError("`overwrite` would discard the weights that `init` names; choose another `out`")
-    return Request(checked("stage", stage, Stage), data, val_data, folder, overwrite, dry_run, settings)
+    return Request(checked("stage", stage, Stage), data, val_data, folder, overwrite, dry_run, settings, by, csv)

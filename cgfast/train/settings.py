@@ -70,6 +70,8 @@ class Division:
     """Sample that share by image, as the paper did."""
     folds: FoldCount | None = None
     """Cross-validate by group: a run a fold."""
+    group_by: Name | None = None
+    """Folds also keep whole each value of this column of the manifest, such as source."""
     hold_out: Name | None = None
     """Cross-validate by this column of the manifest: a run for each value."""
 

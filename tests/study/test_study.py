@@ -71,7 +71,7 @@ def test_a_study_shares_skips_survives_and_tabulates(study, tmp_path, monkeypatc
         ("[0, 1]", "[0, 1", "not TOML"),
         ("size = 32", 'size = "32"', "[defaults]: --size cannot be '32': expected int"),
         ("fraction = 0.5", "fraction = 50", "[protocols.half]: --fraction cannot be 50"),
-        ("fraction = 0.5", "folds = 5", "train and test need one with neither"),
+        ("fraction = 0.5", "folds = 5", "train and test need one with none of them"),
         ("batch-size = 16", "batch-size = 500", "larger than the 36 training images"),
         ("epochs = 1", 'method = "simclrr"', "--method cannot be 'simclrr': choose from"),
         ('"resnet18"', '"resnet81"', "unknown model"),
