@@ -11,6 +11,8 @@ from cgfast.log import log
 
 LOG_INTERVAL_S = 10
 DRAW_INTERVAL_S = 0.1
+IMAGES, MEGABYTES = ("img", 1), ("MB", 10**6)
+"""The unit of a rate, and how many of the things counted make one."""
 
 Draw = Callable[[float, str], None]
 """Shows the share that is done, and a status."""
@@ -20,7 +22,10 @@ progress_bars: ContextVar[Callable[[str], AbstractContextManager[Draw]] | None] 
 
 
 class Progress:
-    def __init__(self, title: str, total: int, done: int = 0, show: bool = True) -> None:
+    def __init__(
+        self, title: str, total: int, done: int = 0, show: bool = True, unit: tuple[str, int] = IMAGES
+    ) -> None:
+        self._unit, self._unit_size = unit
         self._title, self._total, self._first, self._done, self._show = title, total, done, done, show
         self._start = self._shown = time.monotonic()
         self._draw: Draw | None = None
@@ -44,7 +49,7 @@ class Progress:
         rate = max(1, self._done - self._first) / (now - self._start)
         left = timedelta(seconds=round((self._total - self._done) / rate))
         share = self._done / self._total
-        status = f"{share:4.0%}  {rate:,.0f} img/s  {left} left  {self.detail}".rstrip()
+        status = f"{share:4.0%}  {rate / self._unit_size:,.0f} {self._unit}/s  {left} left  {self.detail}".rstrip()
         if self._draw:
             self._draw(share, status)
         else:

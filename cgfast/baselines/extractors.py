@@ -60,12 +60,14 @@ class Deep:
         self, architecture: str, weights: Weights | None, size: int, device: torch.device, precision: str, seed: int = 0
     ) -> None:
         """Without `weights`, the seed draws them."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            network = Network(architecture, 1)
-        if weights is not None:
-            network.load_backbone(weights, "`init`")
         check_size(architecture, size)
+        if weights is None:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                network = Network(architecture, 1)
+        else:
+            network = Network.outline(architecture)
+            network.load_backbone(weights, "`init`")
         self._weights = network.weights()
         self._frozen = Frozen(architecture, self._weights, device, choose_dtype(precision, device))
         self.architecture, self.size, self.batch_size = architecture, size, 4 * self._frozen.batch_size(size)

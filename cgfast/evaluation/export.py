@@ -12,7 +12,8 @@ from torch import nn
 
 from cgfast.errors import CgfastError, require
 from cgfast.files import atomic, check_new
-from cgfast.models.network import ENET, TIMM, Network, backbone_only
+from cgfast.models.network import ENET, Network, backbone_only
+from cgfast.models.timm_models import TIMM, TimmModel, own_side
 from cgfast.normalization import SCALE, SHIFT
 from cgfast.outputs import check_not_misplaced
 from cgfast.runs.card import BASELINE, Card
@@ -38,6 +39,8 @@ class _Calibrated(nn.Module):
 def _write_onnx(network: Network, card: Card, path: Path) -> None:
     card.check_judges_images()
     require("onnxscript", ONNX_INSTALL)
+    if network.architecture.startswith(TIMM):  # so that the runtime resamples nothing
+        network.backbone = TimmModel.parse(network.architecture).for_one_size(network.backbone, card.size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -54,6 +57,17 @@ def _write_onnx(network: Network, card: Card, path: Path) -> None:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.model.metadata_props["cgfast"] = json.dumps(asdict(card))
     path.write_bytes(program.model_proto.SerializeToString())
+
+
+def _loading_call(network: Network, size: int) -> str:
+    """Python that makes a model for the backbone's weights and for images of this size."""
+    if network.architecture == ENET:
+        return "cgfast.models.enet.ENet()"
+    model = TimmModel.parse(network.architecture)
+    keywords = model.keywords()
+    if model.takes_any_size and size != own_side(network.backbone):
+        keywords["dynamic_img_size"] = True
+    return f"timm.create_model({model.name!r}, {', '.join(f'{key}={value!r}' for key, value in keywords.items())})"
 
 
 def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
@@ -76,6 +90,4 @@ def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
         else:
             with partial.open("wb") as file:
                 torch.save(backbone, file)
-    if card.architecture == ENET:
-        return f"wrote {out}: load it into cgfast.models.enet.ENet()"
-    return f"wrote {out}: load it into timm.create_model({card.architecture.removeprefix(TIMM)!r}, num_classes=0)"
+    return f"wrote {out}: load it into {_loading_call(network, card.size)}"

@@ -9,7 +9,7 @@ import numpy as np
 from cgfast.data.leaks import ImageSet, TrainingHistory, group_hashes
 from cgfast.errors import CgfastError
 from cgfast.log import log
-from cgfast.models.network import TIMM
+from cgfast.models.importing import is_published
 from cgfast.runs.arrays import Arrays, load_checked, save_checked
 from cgfast.runs.backbone import SCRATCH, Backbone
 from cgfast.runs.card import Card, HistoryNote
@@ -82,7 +82,7 @@ def _inheritance_of_version_1(folder: RunFolder, ancestors: int) -> TrainingHist
     """The history of the weights that the run started from; None if they cannot be found."""
     with suppress(CgfastError, OSError):
         init = str(read_record(folder.config).settings.get("init"))
-        if init == SCRATCH or init.startswith(TIMM) or not has_card(path := model_path(Path(init))):
+        if init == SCRATCH or is_published(init) or not has_card(path := model_path(Path(init))):
             return TrainingHistory()
         if ancestors:
             return read_history(RunFolder(path.parent), read_model(path)[1], ancestors - 1)

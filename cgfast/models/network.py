@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import nn
 
 from cgfast.errors import CgfastError, check_choice
 from cgfast.models import enet
+from cgfast.models.timm_models import TIMM, TimmModel, own_side, patch_side
+from cgfast.models.uninitialised import Uninitialised
 from cgfast.normalization import MEAN, STD
 from cgfast.text import some
 
@@ -23,7 +25,7 @@ RESNETS = (
     "wide_resnet50_2",
     "wide_resnet101_2",
 )
-ENET, TIMM = "enet", "timm:"
+ENET = "enet"
 
 Weights = Mapping[str, torch.Tensor]
 
@@ -48,11 +50,18 @@ class Network(nn.Module):
 
     @classmethod
     def of(cls, architecture: str, weights: Weights, source: object) -> Self:
-        """The inverse of `weights`."""
-        network = cls(architecture, len(weights["fc.bias"]))
-        network.fc.load_state_dict({name: weights[f"fc.{name}"] for name in ("weight", "bias")})
-        network.load_backbone(backbone_only(weights), source)
+        """The inverse of `weights`. Its parameters share their memory with these, so it is not for training."""
+        with Uninitialised():
+            network = cls(architecture, len(weights["fc.bias"]))
+            network.fc.load_state_dict({name: weights[f"fc.{name}"] for name in ("weight", "bias")})
+            network.load_backbone(backbone_only(weights), source)
         return network
+
+    @classmethod
+    def outline(cls, architecture: str) -> Self:
+        """Names and shapes, without the time and memory that values take."""
+        with Uninitialised():
+            return cls(architecture, 1)
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         return self.backbone(torch.addcmul(self.shift, images, self.scale) if self._renormalizes else images)
@@ -97,18 +106,30 @@ class Network(nn.Module):
 
 @cache
 def check_size(architecture: str, size: int) -> None:
-    """ResNets take any size, but some other models take only their own. An unknown name fails here too."""
-    if architecture not in RESNETS:
-        try:
-            with torch.no_grad():
-                Network(architecture, 1).eval()(torch.zeros(1, 3, size, size))
-        except (AssertionError, RuntimeError) as error:
-            raise CgfastError(f"{architecture} does not take `size={size}`: {error}") from error
+    """ResNets take any size, most ViTs any multiple of their patch, some models only their own.
+
+    An unknown name fails here too.
+    """
+    if architecture in RESNETS:
+        return
+    network, refusal = Network.outline(architecture).eval(), f"{architecture} does not take `size={size}`"
+    is_timm = architecture.startswith(TIMM)
+    if is_timm and (patch := patch_side(network.backbone)):
+        if size % patch and size != own_side(network.backbone):
+            nearest = " or ".join(str(side) for side in (size // patch * patch, (size // patch + 1) * patch) if side)
+            raise CgfastError(f"{refusal}: it cuts images into patches of {patch} pixels, so take {nearest}")
+        return
+    try:
+        with torch.no_grad():
+            network(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError) as error:
+        advice = f"; its own size is {own_side(network.backbone)}" if is_timm else ""
+        raise CgfastError(f"{refusal}: {str(error).rstrip('.')}{advice}") from error
 
 
 def _backbone(architecture: str) -> tuple[nn.Module, int, Sequence[float], Sequence[float]]:
     if architecture.startswith(TIMM):
-        model = timm_model(architecture, pretrained=False)
+        model = TimmModel.parse(architecture).create()
         return model, model.head_hidden_size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
     if architecture == ENET:
         return enet.ENet(), enet.WIDTH, (0.5,) * 3, (0.5,) * 3
@@ -118,15 +139,3 @@ def _backbone(architecture: str) -> tuple[nn.Module, int, Sequence[float], Seque
     resnet = get_model(architecture)
     width, resnet.fc = resnet.fc.in_features, nn.Identity()
     return resnet, width, MEAN, STD
-
-
-def timm_model(architecture: str, pretrained: bool) -> Any:
-    import timm
-
-    name = architecture.removeprefix(TIMM)
-    if ":" in name or not timm.is_model(name):
-        raise CgfastError(f"timm has no model {name!r}; names look like {TIMM}resnet50.a1_in1k")
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0)
-    except Exception as error:  # the hub's client raises many types
-        raise CgfastError(f"cannot get {architecture}: {str(error).splitlines()[0]}") from error

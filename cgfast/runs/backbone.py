@@ -1,10 +1,12 @@
-"""The weights that `init` names: a run, a file, a published model or none."""
+"""The weights that `init` names: a run, a file, a folder like the hub's, a published model or none."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from cgfast.errors import CgfastError
-from cgfast.models.importing import from_timm, read_backbone
+from cgfast.models.importing import from_folder, from_timm, is_published, read_backbone
+from cgfast.models.importing.configs import CONFIG
+from cgfast.models.importing.published import HUB, WEIGHTS
 from cgfast.models.network import TIMM, Weights
 from cgfast.runs.card import Card
 from cgfast.runs.folder import RunFolder
@@ -31,15 +33,31 @@ def imagenet(model: str | None) -> str:
 def load_backbone(init: str, model: str | None) -> Backbone:
     if init == SCRATCH:
         return Backbone(model or DEFAULT_MODEL, None)
-    if init.startswith(TIMM):
+    if is_published(init):
         backbone = Backbone(*from_timm(init))
-    elif Path(init).exists():
-        backbone = _from_file(model_path(Path(init)), model)
+    elif not Path(init).exists():
+        raise CgfastError(
+            f"`init` {init} does not exist; give a run, a weights file, a model's folder, {TIMM}NAME, "
+            f"{HUB}OWNER/NAME or {SCRATCH}"
+        )
+    elif _is_like_the_hubs(Path(init)):
+        backbone = Backbone(*from_folder(Path(init)))
     else:
-        raise CgfastError(f"`init` {init} does not exist; give a run, a weights file, {TIMM}NAME or {SCRATCH}")
-    if model not in (None, backbone.architecture):
+        backbone = _from_file(model_path(Path(init)), model)
+    if model not in (None, init, backbone.architecture):
         raise CgfastError(f"`init` {init} is a {backbone.architecture}, but `model` says {model}; leave out `model`")
     return backbone
+
+
+def _is_like_the_hubs(path: Path) -> bool:
+    """A run has a config.json and a model.safetensors too."""
+    folder = RunFolder(path if path.is_dir() else path.parent)
+    if not (folder.path / CONFIG).is_file() or folder.seen.exists():
+        return False
+    if path.is_dir():
+        files = [each for each in path.iterdir() if each.name in WEIGHTS or each.suffix == ".safetensors"]
+        return bool(files) and not any(map(has_card, files))
+    return path.name in WEIGHTS and not has_card(path) and b'"architecture"' in (folder.path / CONFIG).read_bytes()
 
 
 def _from_file(path: Path, model: str | None) -> Backbone:

@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from cgfast.errors import CgfastError
-from cgfast.models.importing.files import load_safely, load_without_objects
+from cgfast.models.importing.configs import architecture_of
+from cgfast.models.importing.files import check_finite, load_safely, load_without_objects
 from cgfast.models.importing.names import find_backbone, name_sequential_resnets, state_dict_of
-from cgfast.models.network import RESNETS, TIMM, Network, Weights, timm_model
-from cgfast.normalization import MEAN, STD
+from cgfast.models.importing.published import from_folder, from_timm, is_published
+from cgfast.models.network import RESNETS, Network, Weights
+from cgfast.models.timm_models import TimmModel
 from cgfast.text import some
 
-__all__ = ["from_timm", "load_safely", "read_backbone", "recognise_resnet"]
+__all__ = ["from_folder", "from_timm", "is_published", "load_safely", "read_backbone", "recognise_resnet"]
 
 
 def read_backbone(path: Path, architecture: str | None) -> tuple[str, Weights]:
@@ -24,26 +23,13 @@ def read_backbone(path: Path, architecture: str | None) -> tuple[str, Weights]:
     if architecture is None or architecture in RESNETS:
         tensors = name_sequential_resnets(tensors)
     if architecture is None:
-        smallest = _outline("resnet18")  # every other ResNet has its names too
+        smallest = Network.outline("resnet18")  # every other ResNet has its names too
         architecture = recognise_resnet(find_backbone(tensors, smallest.backbone, path), path)
-    network = _outline(architecture)
+    network = Network.outline(architecture)
     weights = find_backbone(tensors, network.backbone, path)
     network.check_fits(weights, path)
-    if not_finite := [key for key, value in weights.items() if not value.float().isfinite().all()]:
-        raise CgfastError(
-            f"{path} has weights that are not finite ({some(not_finite, 3)}): "
-            "the file is damaged, or its training diverged; take an earlier checkpoint"
-        )
+    check_finite(weights, path)
     return architecture, weights
-
-
-def from_timm(name: str) -> tuple[str, Weights]:
-    """The architecture and the published weights."""
-    model = timm_model(name, pretrained=True)
-    config = model.pretrained_cfg
-    if _is_torchvisions(config):
-        return config["architecture"], model.state_dict()
-    return f"{TIMM}{config['architecture']}.{config['tag']}", model.state_dict()
 
 
 def recognise_resnet(weights: Weights, source: object) -> str:
@@ -68,12 +54,6 @@ def recognise_resnet(weights: Weights, source: object) -> str:
     )
 
 
-def _outline(architecture: str) -> Network:
-    """Names and shapes, without the time and memory that values take."""
-    with torch.device("meta"):
-        return Network(architecture, 1)
-
-
 def _stated_timm_model(saved: Mapping[object, object]) -> str | None:
     """What timm's train.py wrote under "arch", unless that is one of torchvision's ResNets."""
     name = saved.get("arch")
@@ -83,11 +63,5 @@ def _stated_timm_model(saved: Mapping[object, object]) -> str | None:
 
     if not timm.is_model(name):
         return None
-    with torch.device("meta"):
-        config = timm_model(name, pretrained=False).pretrained_cfg
-    return None if _is_torchvisions(config) else TIMM + name
-
-
-def _is_torchvisions(config: Mapping[str, Any]) -> bool:
-    """timm's plain ResNets are torchvision's, key for key."""
-    return config["architecture"] in RESNETS and (tuple(config["mean"]), tuple(config["std"])) == (MEAN, STD)
+    architecture = architecture_of(TimmModel(name))
+    return None if architecture in RESNETS else architecture

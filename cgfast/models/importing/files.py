@@ -9,6 +9,8 @@ import torch
 
 from cgfast.errors import CgfastError
 from cgfast.models.importing.placeholders import placeholders_for
+from cgfast.models.network import Weights
+from cgfast.text import some
 
 
 class _NotPlainWeightsError(CgfastError):
@@ -30,6 +32,15 @@ def load_safely(path: Path) -> Any:
         ) from error
     except Exception as error:  # both readers raise many types for damaged files
         raise CgfastError(f"{path} is damaged or is not a weights file ({str(error)[:200]})") from error
+
+
+def check_finite(weights: Weights, path: Path) -> None:
+    """A sum is finite only if all its terms are, and is several times quicker than a look at each."""
+    if not_finite := [key for key, value in weights.items() if not value.sum(dtype=torch.float32).isfinite()]:
+        raise CgfastError(
+            f"{path} has weights that are not finite ({some(not_finite, 3)}): "
+            "the file is damaged, or its training diverged; take an earlier checkpoint"
+        )
 
 
 def load_without_objects(path: Path) -> Any:
