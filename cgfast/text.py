@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
@@ -30,6 +31,11 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 def without_formula_guard(cell: str) -> str:
     """A cell as it was before `csv_text` wrote it."""
     return cell[1:] if cell.startswith(_GUARDED) else cell
+
+
+def simplest_spelling(cell: str) -> str:
+    """The same for cells that differ only as typing and spreadsheets make them: Flickr and flickr, or 7 and 7.0."""
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".0").rstrip(".")
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

@@ -12,6 +12,7 @@ from cgfast.data.opening import open_dataset, open_splits
 from cgfast.data.splits import group_numbers, partition, take_fraction
 from cgfast.data.store.catalog import checksum
 from cgfast.errors import CgfastError, check_choice
+from cgfast.text import simplest_spelling
 
 Source = Path | Dataset
 
@@ -55,12 +56,12 @@ class Subset:
     def units(self, column: str | None) -> np.ndarray:
         """A number an image, shared by all that a chain of groups, copies and values of the column joins.
 
-        An empty cell joins nothing. As with `group_numbers`, which these are without a column, the number is the
-        dataset's first index in the unit, and so is the same in every subset.
+        An empty cell joins nothing, and two spellings of a value are one. As with `group_numbers`, which these are
+        without a column, the number is the dataset's first index in the unit, and so is the same in every subset.
         """
         if column is None:
             return self.group_numbers
-        values = Subset.whole(self.data).column(column, "group_by").tolist()
+        values = [simplest_spelling(cell) for cell in Subset.whole(self.data).column(column, "group_by")]
         return group_numbers(len(self.data), values, self.data.group_numbers)[self.indices]
 
     def labels_as(self, classes: list[str]) -> np.ndarray:

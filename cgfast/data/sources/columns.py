@@ -1,6 +1,5 @@
 """What a table says of each image: which of its columns are the label, the split and the group."""
 
-import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from cgfast.data.sources.entries import Entry
 from cgfast.data.sources.names import canonical, class_in, split_in
 from cgfast.data.sources.tables import Table, plain
 from cgfast.errors import CgfastError
-from cgfast.text import some
+from cgfast.text import simplest_spelling, some
 
 LABEL_COLUMNS = (
     *("label", "labels", "class", "target", "classname", "labelname", "classlabel", "classid", "labelid", "cls"),
@@ -194,6 +193,5 @@ def _check_values(name: str, rows: list[Row]) -> None:
             raise CgfastError(f"{where}: {row.label} is several labels, and an image has one")
         for column, value in {("label", row.label or ""), ("group", row.columns.get("group", ""))} - checked:
             checked.add((column, value))
-            simple = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".0").rstrip(".")
-            if (earlier := spellings.setdefault((column, simple), value)) != value:
+            if (earlier := spellings.setdefault((column, simplest_spelling(value)), value)) != value:
                 raise CgfastError(f"{where}: the {column} {value!r} was spelled {earlier!r} before; use one spelling")
