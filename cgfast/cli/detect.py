@@ -11,6 +11,7 @@ import cgfast
 from cgfast.cli.commands import as_flags
 from cgfast.cli.common import DataPaths, Paths, UsageError
 from cgfast.cli.terminal import note, show, show_json, show_table
+from cgfast.evaluation.destinations import check_destinations
 from cgfast.evaluation.settings import DetectorSettings, EvaluationSettings, VerdictSettings
 from cgfast.flags import Switch, unset
 from cgfast.keywords import to_keywords
@@ -66,8 +67,10 @@ class Predict:
     verdict: VerdictSettings
     heatmap: Annotated[Path | None, unset("FOLDER")] = None
     """Draw there which regions look rendered."""
+    report: Annotated[Path | None, unset("FILE")] = None
+    """Write a self-contained HTML page here, of the 500 images that are most likely rendered."""
     overwrite: Switch = False
-    """Replace heat maps."""
+    """Replace heat maps and the report."""
     json: Switch = False
     """Print one JSON object a line."""
     csv: Switch = False
@@ -78,14 +81,21 @@ class Predict:
             raise UsageError("PATH is required")
         if self.json and self.csv:
             raise UsageError("give one of `json` and `csv`")
+        check_destinations(self.paths, self.overwrite, report=self.report)
         detector = cgfast.Detector.load(self.folder, **to_keywords(self.detector))
+        if self.report:
+            from cgfast.evaluation.gallery import Gallery
+
+            predictions = Gallery(detector, self.verdict).stream(self.paths, self.report, str(self.folder))
+        else:
+            predictions = detector.stream(self.paths, **to_keywords(self.verdict))
         if self.heatmap:
             from cgfast.evaluation.heatmap import write_heatmaps
 
             write_heatmaps(detector, self.paths, self.heatmap, self.verdict.photo_class, self.overwrite)
         widths = [max(5, *map(len, detector.classes)), *(max(5, len(name)) for name in detector.classes)]
         failures = 0
-        for number, prediction in enumerate(detector.stream(self.paths, **to_keywords(self.verdict))):
+        for number, prediction in enumerate(predictions):
             if number == 0:  # not sooner, so that a refusal prints no header
                 self._show_header(detector.classes, widths)
             if prediction.error:

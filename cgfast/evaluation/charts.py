@@ -27,16 +27,17 @@ def draw_roc(axes: Any, scores: Scores, verdicts: Verdicts) -> None:
     axes.legend(loc="lower right", fontsize="small")
 
 
-def roc_and_calibration(results: Evaluation) -> Figure:
-    figure = Figure(figsize=(9.5, 4), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    draw_roc(left, results, results.verdicts)
+def roc_and_calibration(results: Evaluation) -> list[Figure]:
+    """A figure each, so that a narrow page can stack them."""
+    figures = [Figure(figsize=(4.75, 4), layout="constrained") for _ in range(2)]
+    roc, calibration = (figure.subplots() for figure in figures)
+    draw_roc(roc, results, results.verdicts)
     bins = results.calibration.bins
-    right.plot([each.confidence for each in bins], [each.accuracy for each in bins], marker="o")
-    right.set(title="Calibration", xlabel="confidence", ylabel="accuracy")
-    for axes in (left, right):
+    calibration.plot([each.confidence for each in bins], [each.accuracy for each in bins], marker="o")
+    calibration.set(title="Calibration", xlabel="confidence", ylabel="accuracy")
+    for axes in (roc, calibration):
         axes.plot((0, 1), (0, 1), ":", color="grey")
-    return figure
+    return figures
 
 
 def robustness(results: Evaluation) -> Figure:

@@ -21,7 +21,6 @@ from cgfast.evaluation.scoring import score_images, score_pretext
 from cgfast.evaluation.settings import DetectorSettings, EvaluationSettings
 from cgfast.evaluation.verdict_table import write_verdicts
 from cgfast.keywords import from_keywords, keyword_types, refusing_wrong_calls, to_keywords
-from cgfast.log import log
 from cgfast.manipulations.description import describe, rebuild
 from cgfast.manipulations.task import PretextTask
 
@@ -59,8 +58,7 @@ def evaluate(
     if settings.report:
         from cgfast.evaluation.report import write_report
 
-        write_report(evaluation, tests.data, settings.report)
-        log.info(f"wrote {settings.report}")
+        write_report(evaluation, tests.data, run.card, settings.report)
     return evaluation
 
 

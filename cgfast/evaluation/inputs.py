@@ -35,7 +35,9 @@ def expand(given: Any, processing: Processing) -> Iterator[Input]:
         finish_replacing(Path(given))
         if is_converted(Path(given)):
             given = open_dataset(given)
-    if isinstance(given, Dataset):
+    if isinstance(given, Input):
+        yield given
+    elif isinstance(given, Dataset):
         steps = processing.remaining(given.processing, given.name)
         yield from (Input(path, partial(given.image, index), steps) for index, path in enumerate(given.paths))
     elif isinstance(given, str | os.PathLike):

@@ -1,26 +1,21 @@
 """One self-contained HTML page about an evaluation. Its template is report.html.jinja."""
 
-import base64
 import io
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from PIL import Image
 
 from cgfast.data.dataset import Dataset
 from cgfast.evaluation import charts, summary
+from cgfast.evaluation.page import data_url, thumbnail_url, write_page
 from cgfast.evaluation.results import Evaluation
-from cgfast.files import write_text
-from cgfast.text import printable
+from cgfast.runs.card import Card
 
 MOST_MISTAKES = 12
 MOST_CONFUSED_CLASSES = 30
-THUMBNAIL_SIDE = 400
 
 
 @dataclass(frozen=True)
@@ -32,35 +27,29 @@ class Mistake:
     thumbnail: str
 
 
-def write_report(results: Evaluation, data: Dataset, path: Path) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("cgfast.evaluation", "."),
-        autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
+def write_report(results: Evaluation, data: Dataset, card: Card, path: Path) -> None:
     with rc_context(charts.PLAIN_TEXT):
-        curves = _chart_url(charts.roc_and_calibration(results))
+        roc, calibration = map(_chart_url, charts.roc_and_calibration(results))
         sweep = _chart_url(charts.robustness(results)) if results.robustness else None
-    page = templates.get_template("report.html.jinja").render(
+    write_page(
+        path,
+        "report.html.jinja",
+        card,
+        scoring=results.scoring,
+        calibrated=results.calibrated,
         results=results,
         summary=summary,
         shows_confusion=len(results.classes) <= MOST_CONFUSED_CLASSES,
-        curves=curves,
+        roc=roc,
+        calibration=calibration,
         sweep=sweep,
         mistakes=_worst_mistakes(results, data),
     )
-    write_text(path, page + "\n")
-
-
-def _data_url(file: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _chart_url(figure: Figure) -> str:
     figure.savefig(file := io.BytesIO(), format="svg")
-    return _data_url(file, "svg+xml")
+    return data_url(file, "svg+xml")
 
 
 def _worst_mistakes(results: Evaluation, data: Dataset) -> list[Mistake]:
@@ -70,9 +59,6 @@ def _worst_mistakes(results: Evaluation, data: Dataset) -> list[Mistake]:
     mistakes = []
     for row in worst_first[:MOST_MISTAKES]:
         index, label, guess = verdicts.indices[row], verdicts.labels[row], verdicts.guesses[row]
-        thumbnail = Image.fromarray(data.image(index))
-        thumbnail.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        thumbnail.save(file := io.BytesIO(), "JPEG", quality=80)
-        confidence = verdicts.probabilities[row, guess]
-        mistakes.append(Mistake(data.paths[index], classes[label], classes[guess], confidence, _data_url(file, "jpeg")))
+        confidence, thumbnail = verdicts.probabilities[row, guess], thumbnail_url(data.image(index))
+        mistakes.append(Mistake(data.paths[index], classes[label], classes[guess], confidence, thumbnail))
     return mistakes

@@ -52,10 +52,11 @@ def fold_table(results: CrossValidation) -> Table:
 
 
 def value_table(results: Evaluation | CrossValidation) -> Table:
-    rows = [[str(results.by), "samples", "wrong", "balanced", "AUC", "p(true class)", "classes"]]
+    rows = [[str(results.by), "balanced", "wrong", "samples", "AUC", "p(true class)", "classes"]]
     for value, own in islice(results.by_value.items(), MOST_VALUES):
-        figures = map(figure, (own.balanced_accuracy, own.auc, own.true_class_probability))
-        rows.append([value or "(empty)", f"{own.samples:,}", f"{own.mistakes:,}", *figures, some(own.samples_by_class)])
+        balanced, *others = map(figure, (own.balanced_accuracy, own.auc, own.true_class_probability))
+        counts = f"{own.mistakes:,}", f"{own.samples:,}"
+        rows.append([value or "(empty)", balanced, *counts, *others, some(own.samples_by_class)])
     if (more := len(results.by_value) - MOST_VALUES) > 0:
         rows.append([f"({more:,} more in the JSON)", *[""] * (len(rows[0]) - 1)])
     return rows
