@@ -14,7 +14,7 @@ class ExtractorSettings:
     """The backbone of deep features."""
 
     init: Name | None = None
-    """A run, a weights file, timm:NAME or scratch (timm:resnet50.tv_in1k)."""
+    """A run, a file, a folder, timm:NAME, hf-hub:NAME or scratch (timm:resnet50.tv_in1k)."""
     model: Name | None = None
     """The architecture, where the weights do not give it."""
     size: Side | None = None

@@ -35,8 +35,16 @@ class _Config(_Pretrained, kw_only=True):
     global_pool: str | None = None
 
 
+class _OpenClipTower(Struct):
+    layers: int | list[int] = 12
+    """A list for a ResNet."""
+    timm_model_name: str | None = None
+
+
 class _OpenClipModel(Struct):
+    vision_cfg: _OpenClipTower
     quick_gelu: bool = False
+    """Of the text tower, and of the image tower if that is OpenCLIP's own ViT."""
 
 
 class _OpenClipConfig(Struct):
@@ -85,7 +93,9 @@ def read_config(path: Path) -> TimmModel:
 
 def with_open_clip_config(model: TimmModel, path: Path) -> TimmModel:
     """Of weights that timm's registry does not know, only that file gives the activation."""
-    if _decode(path, _OpenClipConfig, "OpenCLIP").model_cfg.quick_gelu and "quickgelu" not in model.name:
+    config = _decode(path, _OpenClipConfig, "OpenCLIP").model_cfg
+    is_own_vit = isinstance(config.vision_cfg.layers, int) and not config.vision_cfg.timm_model_name
+    if config.quick_gelu and is_own_vit and "quickgelu" not in model.name:
         return TimmModel(model.name, {"act_layer": "quick_gelu"} | model.options)
     return model
 

@@ -12,6 +12,8 @@ from cgfast.errors import CgfastError
 from cgfast.log import log
 from cgfast.progress import MEGABYTES, Progress
 
+LONGEST_WAIT_S = 24 * 3600  # the client overflows on an HF_HUB_ETAG_TIMEOUT that is meant as "for ever"
+
 
 class NotPublishedError(CgfastError):
     """The folder or the repository has none of the files."""
@@ -79,9 +81,10 @@ class Repository:
         return f"cannot download {self} ({reason}); fetch {self._url(name)}{other}{also} and put it in {self._by_hand}"
 
     def _download(self, name: str) -> Path:
-        from huggingface_hub import get_hf_file_metadata, hf_hub_download
+        from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download
 
-        size_bytes = get_hf_file_metadata(self._url(name)).size or 0
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT_S)
+        size_bytes = get_hf_file_metadata(self._url(name), timeout=constants.HF_HUB_ETAG_TIMEOUT).size or 0
         is_weights = not name.endswith(".json")
         if is_weights:  # a warning, so that a script that sets up no logging shows it too
             log.warning(f"downloading {self}: {name}, {size_bytes / 1e6:,.1f} MB")
