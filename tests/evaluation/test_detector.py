@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 import cgfast
 from cgfast import Detector, evaluate
-from cgfast.evaluation.heatmap import _targets, log_odds_map
+from cgfast.evaluation.heatmap import _targets, heat_map
 from cgfast.evaluation.inputs import Input
 from tests.helpers import SMALL, encode, picture, pillow, write
 
@@ -125,7 +125,7 @@ def test_a_false_alarm_rate_is_set_on_validation_photos(detector, detector_run, 
 
 def test_the_heat_map_finds_the_rendered_half(detector, detector_run, tmp_path, cli):
     pixels = np.hstack([picture(0, 48, 96, RED), picture(1, 48, 96, BLUE)])
-    odds = log_odds_map(detector.classifier.frozen.network(), detector.classifier, pixels, photo=1)
+    odds = heat_map(detector, pixels, photo=1)
     assert odds.shape == (48, 192) and np.nanmean(odds[:, :70]) > 0 > np.nanmean(odds[:, -70:])
     files = [write(tmp_path / folder / "x.png", encode(pixels, "PNG")) for folder in "ab"]
     cli("predict", detector_run, *files, "--heatmap", tmp_path / "maps")
