@@ -27,7 +27,7 @@ RunPath = Annotated[Path, Positional, arg(metavar="RUN")]
 @dataclass(frozen=True)
 class Evaluate:
     folder: RunPath
-    """A run's folder."""
+    """A run's folder, or builtin."""
     evaluation: EvaluationSettings
     data: DataPaths = ()
     """Labelled test images (required)."""
@@ -60,7 +60,7 @@ def show_scores(results: "Evaluation | CrossValidation") -> None:
 @dataclass(frozen=True)
 class Predict:
     folder: RunPath
-    """A run's folder."""
+    """A run's folder, or builtin."""
     paths: Annotated[Paths, Positional, unset("PATH [PATH ...]")]
     """Images, folders, manifests or datasets."""
     detector: DetectorSettings
@@ -103,6 +103,8 @@ class Predict:
                 note(f"cgfast: {prediction.path}: {prediction.error}")
             else:
                 self._show_row(prediction, widths)
+        if detector.card.about and not (self.json or self.csv):
+            note(detector.card.about[0])
         return 1 if failures else 0
 
     def _show_header(self, classes: list[str], widths: list[int]) -> None:
@@ -129,7 +131,7 @@ def _show_aligned(cells: list[str], widths: list[int], last: str) -> None:
 @dataclass(frozen=True)
 class Export:
     folder: RunPath
-    """A run's folder."""
+    """A run's folder, or builtin."""
     out: Annotated[Path, Positional, arg(metavar="OUT")]
     """Ends in .onnx for the detector, or in .safetensors or .pth for its backbone."""
     overwrite: Switch = False

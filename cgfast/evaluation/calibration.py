@@ -1,7 +1,9 @@
-"""What validation data decides: a temperature for the probabilities, and thresholds for a false-alarm rate."""
+"""What held-out images decide: a temperature for the probabilities, and thresholds for a false-alarm rate."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,13 @@ from cgfast.runs.card import Card
 from cgfast.runs.folder import RunFolder
 
 TEMPERATURES = np.geomspace(0.25, 20, 200)
+
+
+class Judged(NamedTuple):
+    """Images that the model did not learn from, a row each."""
+
+    probabilities: np.ndarray
+    labels: np.ndarray
 
 
 def with_temperature(probabilities: np.ndarray, temperature: float | None) -> np.ndarray:
@@ -35,9 +44,11 @@ def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
     return float(TEMPERATURES[np.argmin(losses)])
 
 
-def save_validation(folder: RunFolder, probabilities: np.ndarray, labels: np.ndarray) -> str:
-    """Returns the checksum for the card."""
-    return save_checked(folder.validation, {"probabilities": probabilities, "labels": labels})
+def calibrated_card(card: Card, folder: RunFolder, judged: Judged) -> Card:
+    """Also saves what thresholds are set on."""
+    temperature = fit_temperature(*judged)
+    arrays = {"probabilities": with_temperature(judged.probabilities, temperature), "labels": judged.labels}
+    return replace(card, temperature=temperature, validation_checksum=save_checked(folder.validation, arrays))
 
 
 def read_validation(folder: RunFolder, card: Card) -> tuple[np.ndarray, np.ndarray]:

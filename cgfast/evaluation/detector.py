@@ -18,14 +18,14 @@ from cgfast.evaluation.settings import DetectorSettings, VerdictSettings
 from cgfast.keywords import checked, from_keywords, refusing_wrong_calls
 from cgfast.loading.pooling import over_views
 from cgfast.loading.transfer import resolve_device
-from cgfast.loading.views import views_of
+from cgfast.loading.views import SQUARE, views_of
 from cgfast.log import log
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Weights
 from cgfast.models.precision import choose_dtype
 from cgfast.runs.card import BASELINE, Card
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import model_path, read_model
+from cgfast.runs.model_file import BUILTIN, BUILTIN_FOLDER, model_path, read_model
 from cgfast.text import some
 
 SIZE_MARGIN = 2  # a short side this many times beyond those of the training images is flagged
@@ -78,6 +78,7 @@ class Detector:
 
     def __init__(self, classifier: Classifier, card: Card, folder: RunFolder, scoring: str) -> None:
         self.classifier, self.card, self.folder, self.scoring = classifier, card, folder, scoring
+        self.name = BUILTIN if folder.path == BUILTIN_FOLDER else str(folder.path)
         self.classes = card.classes
         self.processing = Processing(card.processing.get("short_side"), card.processing.get("jpeg_quality"))
         self.temperature = card.temperature if scoring == card.scoring else None
@@ -90,9 +91,9 @@ class Detector:
         run: str | os.PathLike[str],
         device: str | torch.device | None = None,
         scoring: str | None = None,
-        precision: str = "fp32",
+        precision: str | None = None,
     ) -> Self:
-        """`scoring` is "center", "ten" or "tiled"; by default, the one that the run's recipe chose."""
+        """`run` may be "builtin". `scoring` is "center", "ten", "tiled" or "square"; by default, the recipe's."""
         from_keywords(DetectorSettings, {"device": device or "auto", "scoring": scoring, "precision": precision})
         where, path = resolve_device(device), model_path(checked("run", run, Path))
         weights, card = read_model(path)
@@ -106,7 +107,7 @@ class Detector:
             raise CgfastError("a baseline sees each image whole, so it takes no `scoring`")
         from cgfast.baselines.saved import Baseline
 
-        return cls(Baseline.of_weights(weights, card, where, precision), card, folder, card.scoring)
+        return cls(Baseline.of_weights(weights, card, where, precision or "fp32"), card, folder, card.scoring)
 
     @classmethod
     def of_weights(
@@ -116,9 +117,10 @@ class Detector:
         folder: RunFolder,
         device: torch.device,
         scoring: str | None = None,
-        precision: str = "fp32",
+        precision: str | None = None,
     ) -> Self:
-        frozen = Frozen(card.architecture, weights, device, choose_dtype(precision, device))
+        dtype = choose_dtype(precision or "fp32", device)
+        frozen = Frozen(card.architecture, weights, device, dtype, card.blocks, exact=precision == "fp32")
         scoring = scoring or card.scoring
         return cls(CropClassifier(frozen, card, scoring), card, folder, scoring)
 
@@ -175,7 +177,9 @@ class Detector:
         least, most = self.card.short_sides
         warning = None
         # Shrinking to the run's short side is what its training images went through; enlarging a thumbnail is not.
-        if side < least / SIZE_MARGIN or min(pixels.shape[:2]) > most * SIZE_MARGIN:
+        # Nor does a large image look different to a detector that sees only its shrunk square.
+        is_large = min(pixels.shape[:2]) > most * SIZE_MARGIN and (self.card.crop, self.scoring) != SQUARE
+        if side < least / SIZE_MARGIN or is_large:
             warning = f"its short side of {side} px is far from the training images' {least} to {most}"
         return Prediction(item.path, warning=warning), self.classifier.views(pixels)
 
@@ -192,7 +196,7 @@ class Detector:
             return None
         number = self.photo_class(photo_class)
         if self.temperature is None:
-            raise CgfastError("a false-alarm rate needs a run that was trained with `val_data`, and its own scoring")
+            raise CgfastError("a false-alarm rate needs a calibrated run, such as one with `val_data`, and its scoring")
         probabilities, labels = read_validation(self.folder, self.card)
         photo_alarms = _alarm(probabilities[labels == number], number)
         return Threshold(number, threshold_at(photo_alarms, false_alarm))

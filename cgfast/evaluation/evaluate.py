@@ -72,7 +72,7 @@ def _evaluate_detector(detector: Detector, tests: Subset, settings: EvaluationSe
     verdicts = Verdicts(tests.indices, labels, probabilities, decide(probabilities, threshold))
     return Evaluation(
         **vars(_measure(detector, tests, verdicts)),
-        run=str(detector.folder.path),
+        run=detector.name,
         data=tests.data.name,
         scoring=detector.scoring,
         calibrated=detector.temperature is not None,
@@ -96,7 +96,7 @@ def _evaluate_pretext(detector: Detector, task: PretextTask, tests: Subset, sett
     verdicts = score_pretext(detector, task, tests)
     return Evaluation(
         **vars(_measure(detector, tests, verdicts)),
-        run=str(detector.folder.path),
+        run=detector.name,
         data=tests.data.name,
         scoring="one crop as in training",
         calibrated=False,

@@ -79,7 +79,7 @@ def export_run(run: Path, out: Path, overwrite: bool = False) -> str:
     weights, card = read_model(model_path(run))
     if card.stage == BASELINE:
         raise CgfastError(f"{run} is a baseline, not a network")
-    network = Network.of(card.architecture, weights, run)
+    network = Network.of(card.architecture, weights, run, card.blocks)
     backbone = backbone_only(network.weights())
     with atomic(out) as partial:
         if out.suffix == ".onnx":

@@ -20,7 +20,7 @@ from cgfast.errors import CgfastError
 from cgfast.evaluation.detector import CropClassifier, Detector
 from cgfast.evaluation.inputs import Input, expand
 from cgfast.files import atomic, check_new
-from cgfast.loading.views import cut_views, view_windows
+from cgfast.loading.views import view_windows
 from cgfast.loading.windows import FLIP, HEIGHT, SCALED_HEIGHT, TOP, Y
 from cgfast.normalization import MEAN
 from cgfast.outputs import HEATMAP_SUFFIX
@@ -81,8 +81,6 @@ def heat_map(detector: Detector, pixels: np.ndarray, photo: int) -> np.ndarray:
     classifier = _crop_classifier(detector)
     views, size, (height, width) = classifier.views(pixels), classifier.size, pixels.shape[:2]
     windows = view_windows(height, width, size, classifier.crop, classifier.scoring)
-    if not np.array_equal(views, cut_views(pixels, windows, size)):
-        raise CgfastError("`heatmap` cannot tell where in the image this detector's views lie; leave it out")
     cells = min(max(isqrt(BUDGET_CROPS // len(views)), LEAST_CELLS), MOST_CELLS)
     zoom = min(1, MAX_SIDE / max(height, width))
     shape = max(1, round(height * zoom)), max(1, round(width * zoom))

@@ -14,7 +14,7 @@ from cgfast.runs.arrays import Arrays, load_checked, save_checked
 from cgfast.runs.backbone import SCRATCH, Backbone
 from cgfast.runs.card import Card, HistoryNote
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import has_card, model_path, read_model
+from cgfast.runs.model_file import has_card, model_path, read_card
 from cgfast.runs.record import read_record
 from cgfast.runs.stored import VERSION
 
@@ -85,5 +85,5 @@ def _inheritance_of_version_1(folder: RunFolder, ancestors: int) -> TrainingHist
         if init == SCRATCH or is_published(init) or not has_card(path := model_path(Path(init))):
             return TrainingHistory()
         if ancestors:
-            return read_history(RunFolder(path.parent), read_model(path)[1], ancestors - 1)
+            return read_history(RunFolder(path.parent), read_card(path), ancestors - 1)
     return None

@@ -25,7 +25,7 @@ def write_page(path: Path, template: str, card: Card, **values: object) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    write_text(path, templates.get_template(template).render(about=getattr(card, "about", None), **values) + "\n")
+    write_text(path, templates.get_template(template).render(about=card.about, **values) + "\n")
     log.info(f"wrote {path}")
 
 

@@ -18,8 +18,8 @@ class DetectorSettings:
     """The crops to pool, in place of the recipe's choice."""
     device: str = "auto"
     """cpu, cuda or cuda:N."""
-    precision: Precision = "fp32"
-    """Half precision is faster, and right to two digits."""
+    precision: Precision | None = None
+    """Half precision is right to two digits (fp32; for a ViT on x86, 16-bit integers, which are right to three)."""
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from functools import lru_cache
 
 import numpy as np
+from PIL import Image
 
 from cgfast.loading import windows
 from cgfast.loading.resize import cut
 
 MAX_TILES = 12
+SQUARE = "resized", "square"
 
 
 def _spread(count: int) -> np.ndarray:
@@ -22,6 +24,8 @@ def view_windows(
     shape = np.array([[height, width]])
     if crop == "whole":
         return windows.whole(shape, size)
+    if (crop, scoring) == SQUARE:
+        return windows.square(shape, size)
     if scoring == "tiled":
         sides = shape[0] if crop == "native" else windows.scaled(shape, size, shape * 0)[0, windows.SCALED]
         counts = -(-sides // size)
@@ -47,5 +51,16 @@ def cut_views(pixels: np.ndarray, found: np.ndarray, size: int) -> np.ndarray:
     return out.reshape(len(found), size, size, 3)
 
 
+def _cut_bicubically(pixels: np.ndarray, window: np.ndarray, size: int) -> np.ndarray:
+    """As foundation models were trained. They judge the loader's softer, bilinear pixels less well."""
+    height, width = pixels.shape[:2]
+    (rows, columns), top, left = window[windows.SCALED], window[windows.Y], window[windows.X]
+    box = left * width / columns, top * height / rows, (left + size) * width / columns, (top + size) * height / rows
+    return np.array(Image.fromarray(pixels).resize((size, size), Image.Resampling.BICUBIC, box))
+
+
 def views_of(pixels: np.ndarray, size: int, crop: str, scoring: str) -> np.ndarray:
-    return cut_views(pixels, view_windows(pixels.shape[0], pixels.shape[1], size, crop, scoring), size)
+    found = view_windows(pixels.shape[0], pixels.shape[1], size, crop, scoring)
+    if (crop, scoring) == SQUARE:
+        return _cut_bicubically(pixels, found[0], size)[None]
+    return cut_views(pixels, found, size)

@@ -35,6 +35,12 @@ def scaled(shapes: np.ndarray, size: int, places: np.ndarray) -> np.ndarray:
     return _windows(np.zeros_like(shapes), shapes, sides, np.rint(places * (sides - size)))
 
 
+def square(shapes: np.ndarray, size: int) -> np.ndarray:
+    """The largest central square."""
+    sides = size * shapes // shapes.min(1, keepdims=True)
+    return _windows(np.zeros_like(shapes), shapes, sides, np.rint((sides - size) / 2))
+
+
 def whole(shapes: np.ndarray, size: int) -> np.ndarray:
     """The whole image, squeezed to a square."""
     return _windows(np.zeros_like(shapes), shapes, np.full_like(shapes, size), np.zeros_like(shapes))

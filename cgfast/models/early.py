@@ -9,6 +9,8 @@ from torch import nn
 from cgfast.errors import CgfastError
 from cgfast.models.network import RESNETS, TIMM, Network
 
+LATE_BLOCKS = 2
+
 
 @dataclass(frozen=True)
 class EarlyLayers:
@@ -19,8 +21,12 @@ class EarlyLayers:
 
 
 def early_layers(network: Network) -> EarlyLayers:
-    """The stem, and the first half of the stages or blocks."""
-    backbone = network.backbone
+    """The stem, and the first half of the stages or blocks; or all but the last blocks that the head reads."""
+    backbone: Any = network.backbone
+    if network.blocks:
+        modules = [backbone.patch_embed, backbone.norm_pre, *backbone.blocks[: network.blocks[-1] - LATE_BLOCKS]]
+        bare = backbone.parameters(recurse=False)
+        return EarlyLayers([*bare, *(parameter for module in modules for parameter in module.parameters())], modules)
     if network.architecture in RESNETS:
         modules = [backbone.get_submodule(name) for name in ("conv1", "bn1", "layer1", "layer2")]
         return EarlyLayers([parameter for module in modules for parameter in module.parameters()], modules)

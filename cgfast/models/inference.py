@@ -1,7 +1,7 @@
 """A frozen network, made ready to score crops."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
@@ -12,9 +12,11 @@ from threading import Barrier
 import torch
 from torch import nn
 
+from cgfast.models.class_tokens import Blocks
 from cgfast.models.fused import FusedResNet, can_fuse
+from cgfast.models.integers import use_integers
 from cgfast.models.memory import PASS_ACTIVATIONS, free_bytes, largest_activation_bytes
-from cgfast.models.network import TIMM, Network, Weights
+from cgfast.models.network import TIMM, Network, Weights, head_only
 from cgfast.models.precision import autocast
 from cgfast.normalization import normalize
 
@@ -62,22 +64,36 @@ def _single_threaded_workers(threads: int, pid: int) -> ThreadPoolExecutor:
     return pool
 
 
-class Frozen:
-    def __init__(self, architecture: str, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
-        """`weights` are as `Network.weights` gives them."""
-        self.device, self._architecture, self._weights, self._dtype = device, architecture, weights, dtype
-        self._head = weights["fc.weight"].double(), weights["fc.bias"].double()
-        fuses = can_fuse(architecture, device, dtype)
-        self._network = None if fuses else self.network(dtype)
-        self._backbone = FusedResNet(weights, dtype) if self._network is None else self._network.features
-        self._device_batches: dict[int, int] = {}
+def head_probabilities(features: torch.Tensor, weights: Weights) -> torch.Tensor:
+    head = weights["fc.weight"].double(), weights["fc.bias"].double()
+    return nn.functional.linear(features.cpu().double(), *head).softmax(1)
 
-    def network(self, dtype: torch.dtype = torch.float32) -> Network:
-        network = Network.of(self._architecture, self._weights, "the model").eval().requires_grad_(False)
-        if not self._architecture.startswith(TIMM):
+
+class Frozen:
+    def __init__(
+        self,
+        architecture: str,
+        weights: Weights,
+        device: torch.device,
+        dtype: torch.dtype,
+        blocks: Blocks = (),
+        exact: bool = True,
+    ) -> None:
+        """`weights` are as `Network.weights` gives them. Unless `exact`, integers may stand in for float32."""
+        self.device, self._dtype, self._head = device, dtype, head_only(weights)
+        self._device_batches: dict[int, int] = {}
+        self._network: Network | None = None
+        if can_fuse(architecture, device, dtype):
+            self._backbone: Callable[[torch.Tensor], torch.Tensor] = FusedResNet(weights, dtype)
+            return
+        network = Network.of(architecture, weights, "the model", blocks).eval().requires_grad_(False)
+        if not architecture.startswith(TIMM):
             _fold_batch_norm(network)
             network.backbone.to(dtype)  # once, where autocast would do it for every batch
-        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        elif not exact and (device.type, dtype) == ("cpu", torch.float32):
+            use_integers(network)
+        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._backbone = network.features
 
     def batch_size(self, size: int) -> int:
         """Crops that keep the device busy, and that fit in it."""
@@ -115,4 +131,4 @@ class Frozen:
             return self._backbone(normalize(crops, self._dtype)).float()
 
     def probabilities(self, crops: torch.Tensor) -> torch.Tensor:
-        return nn.functional.linear(self.features(crops).cpu().double(), *self._head).softmax(1)
+        return head_probabilities(self.features(crops), self._head)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import nn
 
 from cgfast.errors import CgfastError, check_choice
 from cgfast.models import enet
+from cgfast.models.class_tokens import Blocks, check_blocks, class_tokens, used_layers
 from cgfast.models.timm_models import TIMM, TimmModel, own_side, patch_side
 from cgfast.models.uninitialised import Uninitialised
 from cgfast.normalization import MEAN, STD
@@ -35,25 +36,41 @@ def backbone_only(weights: Weights) -> dict[str, torch.Tensor]:
     return {key: value for key, value in weights.items() if not key.startswith("fc.")}
 
 
+def head_only(weights: Weights) -> dict[str, torch.Tensor]:
+    return {key: value for key, value in weights.items() if key.startswith("fc.")}
+
+
 class Network(nn.Module):
     """Takes images normalised with ImageNet's mean and deviation, whatever the backbone itself expects."""
 
-    def __init__(self, architecture: str, classes: int) -> None:
+    def __init__(self, architecture: str, classes: int, blocks: Blocks = ()) -> None:
         super().__init__()
-        self.architecture = architecture
+        self.architecture, self.blocks = architecture, tuple(blocks)
         self.backbone, self.width, mean, std = _backbone(architecture)
+        if blocks:
+            self._read_class_tokens()
         self.fc = nn.Linear(self.width, classes)
         self._renormalizes = (tuple(mean), tuple(std)) != (MEAN, STD)
         ours, theirs = torch.tensor([MEAN, STD]).view(2, 3, 1, 1), torch.tensor([mean, std]).view(2, 3, 1, 1)
         self.scale = nn.Buffer(ours[1] / theirs[1], persistent=False)
         self.shift = nn.Buffer((ours[0] - theirs[0]) / theirs[1], persistent=False)
 
+    def _read_class_tokens(self) -> None:
+        """The layers beyond the last block that is read stay, so that the backbone can be exported whole."""
+        vit: Any = self.backbone
+        check_blocks(vit, self.blocks)
+        self.width = len(self.blocks) * vit.embed_dim
+        for child in vit.children():
+            child.requires_grad_(False)
+        for layer in used_layers(vit, self.blocks):
+            layer.requires_grad_(True)
+
     @classmethod
-    def of(cls, architecture: str, weights: Weights, source: object) -> Self:
+    def of(cls, architecture: str, weights: Weights, source: object, blocks: Blocks = ()) -> Self:
         """The inverse of `weights`. Its parameters share their memory with these, so it is not for training."""
         with Uninitialised():
-            network = cls(architecture, len(weights["fc.bias"]))
-            network.fc.load_state_dict({name: weights[f"fc.{name}"] for name in ("weight", "bias")})
+            network = cls(architecture, len(weights["fc.bias"]), blocks)
+            network.load_head(weights)
             network.load_backbone(backbone_only(weights), source)
         return network
 
@@ -64,7 +81,9 @@ class Network(nn.Module):
             return cls(architecture, 1)
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
-        return self.backbone(torch.addcmul(self.shift, images, self.scale) if self._renormalizes else images)
+        if self._renormalizes:
+            images = torch.addcmul(self.shift, images, self.scale)
+        return class_tokens(self.backbone, images, self.blocks) if self.blocks else self.backbone(images)
 
     def head(self, features: torch.Tensor) -> torch.Tensor:
         """In float32: half precision would round the probabilities to two digits."""
@@ -80,6 +99,9 @@ class Network(nn.Module):
             key.removeprefix("backbone."): value.to("cpu", copy=True, memory_format=torch.contiguous_format)
             for key, value in self.state_dict().items()
         }
+
+    def load_head(self, weights: Weights) -> None:
+        self.fc.load_state_dict({name: weights[f"fc.{name}"] for name in ("weight", "bias")})
 
     def load_backbone(self, weights: Weights, source: object) -> None:
         self.check_fits(weights, source)
@@ -97,11 +119,12 @@ class Network(nn.Module):
             details = "; ".join(f"{problem}: {some(keys, 3)}" for problem, keys in problems.items() if keys)
             raise CgfastError(f"the weights in {source} do not fit {self.architecture} ({details})")
 
-    @torch.no_grad()
-    def absorb_standardisation(self, mean: torch.Tensor, std: torch.Tensor) -> None:
-        """Turn a head that was fitted to (features - mean) / std into one for the features themselves."""
-        self.fc.weight /= std
-        self.fc.bias.sub_(self.fc.weight @ mean)
+
+@torch.no_grad()
+def absorb_standardisation(weight: torch.Tensor, bias: torch.Tensor, mean: torch.Tensor, std: torch.Tensor) -> None:
+    """Turn a head that was fitted to (features - mean) / std into one for the features themselves, in place."""
+    weight /= std
+    bias.sub_(weight @ mean)
 
 
 @cache

@@ -6,14 +6,16 @@ from pathlib import Path
 from cgfast.errors import CgfastError
 from cgfast.models.importing import from_folder, from_timm, is_published, read_backbone
 from cgfast.models.importing.configs import CONFIG
+from cgfast.models.importing.files import check_finite
 from cgfast.models.importing.published import HUB, WEIGHTS
-from cgfast.models.network import TIMM, Weights
+from cgfast.models.network import TIMM, Network, Weights, backbone_only
 from cgfast.runs.card import Card
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import has_card, model_path, read_model
+from cgfast.runs.model_file import HEADS, has_card, model_path, read_model
 
 SCRATCH = "scratch"
 DEFAULT_MODEL = "resnet50"
+DEFAULT_FOUNDATION = "timm:vit_base_patch16_clip_224.openai"
 
 
 @dataclass(frozen=True)
@@ -64,5 +66,8 @@ def _from_file(path: Path, model: str | None) -> Backbone:
     folder = RunFolder(path.parent)
     if not has_card(path) and not (path == folder.model and folder.seen.exists()):
         return Backbone(*read_backbone(path, model))
-    _, card = read_model(path)
-    return Backbone(*read_backbone(path, card.architecture), origin=(folder, card))
+    weights, card = read_model(path)
+    backbone = {key: value for key, value in backbone_only(weights).items() if not key.startswith(HEADS)}
+    Network.outline(card.architecture).check_fits(backbone, path)
+    check_finite(backbone, path)
+    return Backbone(card.architecture, backbone, origin=(folder, card))

@@ -31,6 +31,15 @@ class HistoryNote:
     may_hold_labels: bool
 
 
+@dataclass(frozen=True)
+class BackboneNote:
+    """Of a backbone that the model's file does not hold."""
+
+    place: Literal["beside", "published"]
+    """Beside the folder of a fold, or on the hub under the name of its architecture."""
+    checksum: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Card:
     stage: str
@@ -39,6 +48,8 @@ class Card:
     """The pretext method, "supervised", or a baseline's classifier."""
     used_labels: bool
     architecture: str
+    blocks: tuple[int, ...] = ()
+    """Those of a ViT whose class tokens the head reads, counting from 1; none for the backbone's own features."""
     classes: list[str]
     size: Side
     crop: Crop
@@ -52,15 +63,18 @@ class Card:
     task: dict[str, Any] | str | None = None
     """The description of a pretext task of manipulations; in format 1, its name."""
     temperature: Annotated[float, Meta(gt=0)] | None = None
-    """Divides the logits; None without validation data."""
+    """Divides the logits; None if no held-out images have set it."""
     step: int = 0
     steps: int = 0
     """Of the whole schedule."""
     sampling: Sampling = field(default_factory=Sampling)
     history: HistoryNote | None = None
-    """Format 1 has neither this nor the next two."""
+    """Format 1 has neither this nor what follows."""
     validation_checksum: str | None = None
     identity: Identity | None = None
+    backbone: BackboneNote | None = None
+    about: list[str] = field(default_factory=list)
+    """Paragraphs for those who did not train it."""
 
     @property
     def is_paused(self) -> bool:

@@ -16,6 +16,8 @@ class RunFolder:
         self.path = path
         self.config = path / "config.json"
         self.model = path / MODEL
+        self.backbone = path / "backbone.safetensors"
+        """The frozen one that the folds of a probe share."""
         self.checkpoint = path / "checkpoint.pt"
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
@@ -47,7 +49,7 @@ class RunFolder:
 
     def _own_names(self) -> list[Path]:
         files = self.model, self.checkpoint, self.metrics, self.curves, self.seen, self.validation, self.results
-        return [*files, self.tensorboard, *(fold.path for fold in self.folds()), self.config]
+        return [*files, self.tensorboard, *(fold.path for fold in self.folds()), self.backbone, self.config]
 
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:

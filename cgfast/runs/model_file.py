@@ -8,21 +8,25 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-import xxhash
 
 from cgfast.errors import CgfastError
 from cgfast.files import atomic
-from cgfast.models.network import Weights
-from cgfast.outputs import MODEL, check_not_misplaced, is_converted
+from cgfast.models.network import Weights, head_only
+from cgfast.outputs import MODEL, check_not_misplaced, is_converted, is_run
 from cgfast.runs.card import BASELINE, Card
+from cgfast.runs.shared_backbone import checksum_of, read_shared
 from cgfast.runs.stored import VERSION, DamagedError, check_version, parse_object, typed
 
+BUILTIN = "builtin"
+BUILTIN_FOLDER = Path(__file__).parents[1] / BUILTIN
 METADATA_KEY = "cgfast"
 HEADS = "heads."
 """Starts the names of a baseline's arrays. Importing weights passes over those, so its backbone can start a run."""
 
 
 def save_model(path: Path, weights: Weights, card: Card) -> None:
+    """A backbone that the card places elsewhere is left out."""
+    weights = head_only(weights) if card.backbone else weights
     entry = {"version": VERSION} | asdict(card)
     entry["checksum"] = _checksum(entry, weights)
     with atomic(path) as partial:
@@ -30,7 +34,9 @@ def save_model(path: Path, weights: Weights, card: Card) -> None:
 
 
 def model_path(run: Path) -> Path:
-    """Of a run's folder, or the file itself."""
+    """Of a run's folder, or the file itself. A user's run that is named like the built-in detector comes first."""
+    if str(run) == BUILTIN and not is_run(run):
+        return BUILTIN_FOLDER / MODEL
     if not run.exists():
         raise CgfastError(f"{run} does not exist")
     if is_converted(run):
@@ -56,7 +62,19 @@ def has_card(path: Path) -> bool:
 
 
 def read_model(path: Path) -> tuple[dict[str, torch.Tensor], Card]:
-    """Refuses a file that is not as it was written."""
+    """With its backbone, wherever that is."""
+    weights, card = read_file(path)
+    if card.backbone:
+        weights |= read_shared(card.backbone, card.architecture, path)
+    return weights, card
+
+
+def read_card(path: Path) -> Card:
+    return read_file(path)[1]
+
+
+def read_file(path: Path) -> tuple[dict[str, torch.Tensor], Card]:
+    """What the file itself holds. Refuses one that is not as it was written."""
     if not has_card(path):
         raise DamagedError(f"{path} is damaged, or is not a model that cgfast trained")
     with safetensors.safe_open(path, "pt") as file:
@@ -83,8 +101,4 @@ def _card_of_version_1(entry: dict[str, Any], weights: Weights, path: Path) -> C
 
 
 def _checksum(entry: dict[str, Any], weights: Weights) -> str:
-    digest = xxhash.xxh3_64(json.dumps(entry).encode())
-    for name, value in sorted(weights.items()):
-        digest.update(f"{name} {value.dtype} {list(value.shape)}".encode())
-        digest.update(value.reshape(-1).view(torch.uint8).numpy())
-    return digest.hexdigest()
+    return checksum_of(weights, json.dumps(entry).encode())

@@ -55,16 +55,19 @@ def plan_study(study: Study, out: Path, ranks: Ranks) -> dict[Cell, Job]:
     sharing = Sharing(study.defaults)
     shelves = ranks.from_leader(lambda: (Shelf(out / "cells"), Shelf(out / "pretrained")))
     open_images = cache(lambda split, *paths: Subset.whole(open_dataset(paths, split)))
-    planner = partial(_Planner, study, ranks, sharing, *shelves, cache(InitialWeights.load))
-    usual = planner(open_images)
-    # Format 1 divided the images with only exact copies as groups, and its cells stay so.
-    by_exact_copies = planner(cache(lambda *place: open_images(*place).with_exact_copies()))
+    planner, load_weights = partial(_Planner, study, ranks, sharing, *shelves), cache(InitialWeights.load)
+    usual = planner(load_weights, open_images)
+    # Format 1 divided the images with only exact copies as groups and had no recipe for ViTs, and its cells stay so.
+    as_version_1 = planner(
+        cache(lambda *names: replace(load_weights(*names), is_foundation=False)),
+        cache(lambda *place: open_images(*place).with_exact_copies()),
+    )
     jobs = {}
     for cell in study.cells():
         with at(f"{study.path}: {cell}"):
             jobs[cell] = usual.plan(cell)
             if any(shelves) and not jobs[cell].place.is_started:
-                earlier = by_exact_copies.plan(cell)
+                earlier = as_version_1.plan(cell)
                 if any(place.is_version_1 for place in earlier.places):
                     jobs[cell] = max(jobs[cell], earlier, key=lambda job: [place.is_started for place in job.places])
     with at(study.path):

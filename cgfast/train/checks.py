@@ -8,7 +8,7 @@ from cgfast.train.optimizers import suits_muon
 from cgfast.train.recipes import Basis, Recipe
 from cgfast.train.settings import Computing
 
-PROBE = 'the fast probe, which is fitted in one go (unlike `recipe="paper"`)'
+PROBE = 'the probe, which is fitted in one go (unlike `recipe="paper"`)'
 
 
 def check_batch(recipe: Recipe, images: int, ranks: int, passes: int) -> None:
@@ -42,7 +42,7 @@ def check_freezing(recipe: Recipe, basis: Basis) -> None:
         raise NotApplicableError("freeze_early", "random weights")
     if basis.architecture not in RESNETS:
         try:
-            early_layers(Network(basis.architecture, 1))
+            early_layers(Network.outline(basis.architecture))
         except CgfastError as error:
             raise NotApplicableError("freeze_early", f"{basis.architecture}, which has no early stages") from error
 
@@ -66,6 +66,6 @@ def check_probing(computing: Computing) -> None:
 
 def check_muon(method: Method, basis: Basis) -> None:
     """It takes only small convolutions after the stem, and would leave all of this run to AdamW."""
-    _, *after_stem = (each for each in Network(basis.architecture, 1).parameters() if each.ndim > 1)
+    _, *after_stem = (each for each in Network.outline(basis.architecture).parameters() if each.ndim > 1)
     if not method.trains_backbone or not any(map(suits_muon, after_stem)):
         raise NotApplicableError("optimizer", "this run, in which Muon would have no convolution to train")

@@ -7,7 +7,7 @@ from cgfast.errors import CgfastError
 from cgfast.log import log
 from cgfast.runs.checkpoint import Checkpoint, load_checkpoint
 from cgfast.runs.folder import RunFolder
-from cgfast.runs.model_file import has_card, read_model
+from cgfast.runs.model_file import has_card, read_card
 from cgfast.runs.record import Identity, Record, differences, read_record, write_record
 from cgfast.runs.stored import DamagedError
 from cgfast.train.ranks import Ranks
@@ -57,7 +57,7 @@ class Claim:
 
     def is_paused(self) -> bool:
         """Once the run has saved its model."""
-        return self._ranks.from_leader(lambda: read_model(self.folder.model)[1].is_paused)
+        return self._ranks.from_leader(lambda: read_card(self.folder.model).is_paused)
 
     def checkpoint(self) -> Checkpoint | None:
         if not self.carries_on:
@@ -111,7 +111,7 @@ def _changes(before: Identity, now: Identity) -> list[str]:
 def _identity_without_config(folder: RunFolder, now: Identity) -> Identity | None:
     """The model and the checkpoint each hold a copy. The folds of a cross-validation answer for themselves."""
     with suppress(CgfastError, FileNotFoundError):
-        return read_model(folder.model)[1].identity
+        return read_card(folder.model).identity
     with suppress(CgfastError, FileNotFoundError):
         return load_checkpoint(folder.checkpoint).identity
     for fold in folder.folds():
@@ -135,7 +135,7 @@ def _is_finished(folder: RunFolder, needs_calibration: bool) -> bool:
     if not folder.model.exists():
         return False
     try:
-        _, card = read_model(folder.model)
+        card = read_card(folder.model)
     except DamagedError as error:
         if not folder.checkpoint.exists():
             raise CgfastError(f"{error}; {START_AGAIN}") from error

@@ -16,7 +16,8 @@ WHITENING_CROPS, WHITENING_SIDE = 64, 64
 def make_stepper(plan: DescentPlan) -> Stepper:
     recipe, start = plan.recipe, plan.start
     torch.manual_seed(plan.seed)
-    objective = plan.method.objective(start.network(len(plan.classes), recipe.initialisation), plan)
+    network = start.network(len(plan.classes), recipe.initialisation, recipe.blocks or ())
+    objective = plan.method.objective(network, plan)
     if recipe.freeze_early:
         objective.freeze_early()
     if recipe.initialisation == "whitened" and not start.is_pretrained and start.architecture in RESNETS:

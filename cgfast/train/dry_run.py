@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
 from cgfast.data.subsets import Subset
 from cgfast.train.claim import Claim
 from cgfast.train.compiling import Preparation, choose_preparation
+from cgfast.train.features import Sample, degraded_samples_of, samples_of
 from cgfast.train.plan import DescentPlan, Plan, ProbePlan
 from cgfast.train.recording import record_of
 from cgfast.train.rehearsal import Pace, Rehearsal, rehearsal_of
@@ -45,7 +44,18 @@ class Work:
 
     @property
     def scored(self) -> list[Subset]:
-        return [images for images in (self.plan.calibration, self.tested) if images]
+        """By the finished model. A probe's fold is scored from features."""
+        tested = None if isinstance(self.plan, ProbePlan) else self.tested
+        return [images for images in (self.plan.calibration, tested) if images]
+
+    @property
+    def probed(self) -> list[Sample]:
+        """Those whose features it needs."""
+        plan, probe = self.plan, self.plan.probe
+        if probe is None or self.first_step:
+            return []
+        tested = samples_of(self.tested) if self.tested and isinstance(plan, ProbePlan) else []
+        return [*samples_of(plan.train), *tested, *(degraded_samples_of(plan.train).values() if probe.degrade else ())]
 
     def seconds(self, pace: Pace) -> float:
         """Without the probe's features, which folds share."""
@@ -138,5 +148,4 @@ class DryRun:
         return once_s + sum(work.seconds(pace) for work in self._left)
 
     def _probed_images(self) -> int:
-        indices = [work.plan.train.indices for work in self._left if isinstance(work.plan, ProbePlan)]
-        return len(np.unique(np.concatenate(indices))) if indices else 0
+        return len({sample for work in self._left for sample in work.probed})

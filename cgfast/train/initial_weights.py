@@ -10,8 +10,10 @@ from torch import nn
 from cgfast.data.leaks import TrainingHistory
 from cgfast.data.store.catalog import checksum
 from cgfast.evaluation.history import inherited_history
-from cgfast.models.network import RESNETS, Network, Weights
-from cgfast.runs.backbone import SCRATCH, load_backbone
+from cgfast.models.class_tokens import Blocks, middle_blocks
+from cgfast.models.network import RESNETS, TIMM, Network, Weights
+from cgfast.models.uninitialised import Uninitialised
+from cgfast.runs.backbone import SCRATCH, Backbone, load_backbone
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +26,13 @@ class InitialWeights:
     weights: Weights | None
     """Of the backbone; None for random ones."""
     history: TrainingHistory
+    is_foundation: bool = False
+    """Whether it is a ViT that was published, or that a run has read by its middle blocks."""
 
     @classmethod
     def load(cls, init: str, model: str | None) -> Self:
         backbone = load_backbone(init, model)
-        return cls(init, backbone.architecture, backbone.weights, inherited_history(backbone))
+        return cls(init, backbone.architecture, backbone.weights, inherited_history(backbone), _is_foundation(backbone))
 
     @property
     def is_pretrained(self) -> bool:
@@ -41,8 +45,10 @@ class InitialWeights:
         sums = [checksum(value.float().contiguous().numpy()) for _, value in sorted(self.weights.items())]
         return f"weights {checksum(np.array(sums, np.uint64)):016x}"
 
-    def network(self, classes: int, initialisation: str = "default") -> Network:
+    def network(self, classes: int, initialisation: str = "default", blocks: Blocks = ()) -> Network:
         """What is not pretrained is drawn from torch's generator."""
+        if blocks:  # then the head is a probe's, and nothing is drawn
+            return self._without_head(classes, blocks)
         network = Network(self.architecture, max(1, classes))
         if initialisation == "glorot":
             _initialise_as_glorot(network)
@@ -51,6 +57,22 @@ class InitialWeights:
         if self.weights is not None:
             network.load_backbone(self.weights, self.name)
         return network
+
+    def _without_head(self, classes: int, blocks: Blocks) -> Network:
+        assert self.weights is not None
+        with Uninitialised():
+            network = Network(self.architecture, classes, blocks)
+        network.load_backbone(self.weights, self.name)
+        nn.init.zeros_(network.fc.weight)
+        nn.init.zeros_(network.fc.bias)
+        return network
+
+
+def _is_foundation(backbone: Backbone) -> bool:
+    if backbone.origin:
+        return bool(backbone.origin[1].blocks)
+    is_timm = backbone.weights is not None and backbone.architecture.startswith(TIMM)
+    return is_timm and bool(middle_blocks(Network.outline(backbone.architecture).backbone))
 
 
 def _initialise_as_glorot(network: Network) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import torch
 
@@ -27,6 +28,7 @@ from cgfast.train.planning import Inputs, device_of, divide, initial_weights, re
 from cgfast.train.ranks import Ranks, join
 from cgfast.train.recording import record_of
 from cgfast.train.request import Request
+from cgfast.train.version_1 import former_recipe
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ def _check_outputs(request: Request) -> None:
 
 
 def _prepare(request: Request, ranks: Ranks) -> _Job:
+    if not request.overwrite:
+        recipe = partial(former_recipe, request.stage, request.settings, RunFolder(request.out).config)
+        request = replace(request, settings=replace(request.settings, recipe=ranks.from_leader(recipe)))
     images, validation = open_for_training(request.data, request.val_data)
     inputs = Inputs(images, validation, initial_weights(request.stage, request.settings), request.places())
     try:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import takewhile
@@ -9,6 +10,7 @@ from itertools import takewhile
 import torch
 
 from cgfast.errors import CgfastError
+from cgfast.models.network import Weights
 from cgfast.progress import Progress
 from cgfast.runs.checkpoint import save_checkpoint
 from cgfast.runs.metrics import Metrics, MetricsLog
@@ -24,7 +26,8 @@ MAX_SAVING_SHARE = 0.02  # the end of an epoch saves unless that would take more
 class Loop:
     """It first writes with the first row of metrics, so a run that cannot learn replaces nothing."""
 
-    def __init__(self, plan: DescentPlan, claim: Claim) -> None:
+    def __init__(self, plan: DescentPlan, claim: Claim, first_head: Callable[[], Weights]) -> None:
+        """`first_head` is called on rank 0, if the recipe starts from a probe and the run has not begun."""
         self._plan, self._claim, self._ranks = plan, claim, plan.ranks
         self._loader = training_loader(plan)
         self._validation = validation_loader(plan, plan.validation) if plan.validation else None
@@ -34,6 +37,8 @@ class Loop:
             self.stepper.restore(checkpoint)
             self.step, self._seconds = checkpoint.step, checkpoint.seconds
             self._ranks.say(f"resuming at step {self.step:,} of {plan.steps:,}")
+        elif plan.probe:
+            self.stepper.objective.network.load_head(self._ranks.from_leader(first_head))
         self._interruptions, self._cleanup = Interruptions(), ExitStack()
         self._is_open = False
         self._log: MetricsLog | None = None  # on rank 0

@@ -9,7 +9,7 @@ from cgfast.evaluation.results import CrossValidation
 from cgfast.log import log
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import Metrics, read_metrics
-from cgfast.runs.model_file import read_model
+from cgfast.runs.model_file import read_card
 from cgfast.train.dry_run import Projection
 
 
@@ -36,7 +36,7 @@ def read_run(folder: RunFolder) -> Run:
     metrics = history[-1].copy() if history else Metrics(step=0)
     if folder.validation.exists():
         try:
-            probabilities, labels = read_validation(folder, read_model(folder.model)[1])
+            probabilities, labels = read_validation(folder, read_card(folder.model))
         except CgfastError as error:
             log.warning(f"{error}, so this run can set no false-alarm threshold")
         else:

@@ -71,6 +71,15 @@ class Plan:
         return self.steps
 
     @property
+    def probe(self) -> ProbeRecipe | None:
+        """The one that it fits, as its whole model or to start from."""
+        recipe = self.recipe
+        if isinstance(recipe, ProbeRecipe):
+            return recipe
+        shared = {name: getattr(recipe, name) for name in ("size", "crop", "scoring", "balanced", "degrade", "blocks")}
+        return ProbeRecipe(**shared, least_squares=True) if recipe.probe_first else None
+
+    @property
     def precision(self) -> str:
         return next(name for name, dtype in DTYPES.items() if dtype == self.dtype)
 
@@ -89,6 +98,7 @@ class Plan:
             method=self.method_name,
             used_labels=self.method.uses_labels,
             architecture=self.start.architecture,
+            blocks=self.recipe.blocks or (),
             classes=self.classes,
             size=self.recipe.size,
             crop=self.recipe.crop,

@@ -58,7 +58,7 @@ def initial_weights(stage: str, settings: Settings) -> InitialWeights:
     if settings.init:
         return InitialWeights.load(settings.init, settings.model)
     _, method = _choose_method(stage, settings)
-    init = method.default_init(_choose_recipe(stage, method, settings), settings.model)
+    init = method.default_init(settings.recipe, settings.model)
     return InitialWeights.load(init, settings.model if init == SCRATCH else None)
 
 
@@ -81,7 +81,7 @@ def sample(images: Subset, settings: Settings) -> tuple[Subset, Sampling]:
 def resolve(stage: str, settings: Settings, inputs: Inputs, ranks: Ranks) -> Plan:
     """Refuses all that can be refused without training."""
     method_name, method = _choose_method(stage, settings)
-    recipe_name = _choose_recipe(stage, method, settings)
+    recipe_name = settings.recipe or method.default_recipe(settings.model, inputs.start)
     sampled, sampling = sample(inputs.images, settings)
     train, validation, left_out = _keep_apart(sampled, inputs, method, settings.seed)
     classes = method.classes(train)
@@ -127,14 +127,11 @@ def _choose_method(stage: str, settings: Settings) -> tuple[str, Method]:
     else:
         name = settings.method or DEFAULT_METHOD
         place, what = PRETEXT_METHODS[name], f"the method {name}"
-    return name, override(resolve_name(place)(), settings.options, what)
-
-
-def _choose_recipe(stage: str, method: Method, settings: Settings) -> str:
-    name = settings.recipe or method.default_recipe(settings.model)
-    if name not in method.recipes:
-        raise CgfastError(f"{settings.method or stage} has no recipe {name!r}; use {' or '.join(method.recipes)}")
-    return name
+    method = override(resolve_name(place)(), settings.options, what)
+    if settings.recipe and settings.recipe not in method.recipes:
+        recipes = " or ".join(method.recipes)
+        raise CgfastError(f"{settings.method or stage} has no recipe {settings.recipe!r}; use {recipes}")
+    return name, method
 
 
 def _keep_apart(train: Subset, inputs: Inputs, method: Method, seed: int) -> tuple[Subset, Subset | None, int]:

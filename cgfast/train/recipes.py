@@ -24,7 +24,7 @@ class Basis:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeRecipe:
-    """Logistic regression on features that are computed once."""
+    """A linear head, fitted to features that are computed once."""
 
     size: int = 224
     crop: Crop = "resized"
@@ -32,6 +32,11 @@ class ProbeRecipe:
     balanced: bool = True
     batch_size: int | None = None
     """Crops that go through the backbone at a time, if not as many as suit the device."""
+    blocks: tuple[int, ...] | None = None
+    """Those of a ViT whose class tokens are the features, if not the backbone's own."""
+    degrade: bool = False
+    least_squares: bool = False
+    """Ridge regression with a temperature, in place of logistic regression."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +73,10 @@ class Recipe:
     """Of the weights that are not pretrained: "default", "goyal", "glorot" or "whitened" (the stem)."""
     head_first: bool = False
     """Whether the head learns alone in the first half of the schedule."""
+    blocks: tuple[int, ...] | None = None
+    """As for a probe."""
+    probe_first: bool = False
+    """Whether the head starts as a fitted and calibrated probe."""
 
     @property
     def images_a_step(self) -> int:

@@ -17,10 +17,9 @@ from cgfast.evaluation.scoring import score_images
 from cgfast.loading.loader import Batch
 from cgfast.loading.transfer import waiter
 from cgfast.models.inference import GPU_BATCH_BYTES
-from cgfast.models.network import Network
 from cgfast.runs.folder import RunFolder
-from cgfast.train import probe
 from cgfast.train.descent import make_stepper, training_loader, validation_loader
+from cgfast.train.features import Features, samples_of
 from cgfast.train.memory_estimate import step_bytes
 from cgfast.train.plan import DescentPlan, Plan, ProbePlan
 from cgfast.train.validation import validate
@@ -55,8 +54,8 @@ class Pace:
 class Rehearsal:
     """Every rank must make the same calls."""
 
-    def __init__(self, plan: Plan, network: Network) -> None:
-        self._plan, self._network, self._ranks = plan, network, plan.ranks
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._ranks, self._features = plan, plan.ranks, Features(plan)
         self._wait = waiter(plan.ranks.device)
 
     def gpu_bytes(self) -> int:
@@ -92,25 +91,27 @@ class Rehearsal:
     def _scored_image_s(self, scored: Subset | None) -> float:
         def measure(images: Subset) -> float:
             detector = Detector.of_weights(
-                self._network.weights(), self._plan.card(0), RunFolder(Path()), self._ranks.device
+                self._features.weights, self._plan.card(0), RunFolder(Path()), self._ranks.device
             )
             return self._image_s(partial(score_images, detector), images)
 
         return self._ranks.from_leader(partial(measure, scored)) if scored else 0.0
+
+    def _probe_image_s(self) -> float:
+        def compute(images: Subset) -> None:
+            self._features.compute(samples_of(images))
+
+        return self._ranks.from_leader(partial(self._image_s, compute, self._plan.train)) if self._plan.probe else 0.0
 
 
 class ProbeRehearsal(Rehearsal):
     _plan: ProbePlan
 
     def gpu_bytes(self) -> int:
-        return GPU_BATCH_BYTES + sum(each.nbytes for each in self._network.parameters())
+        return GPU_BATCH_BYTES + sum(each.nbytes for each in self._features.weights.values())
 
     def pace(self, first_step: int, scored: Subset | None) -> Pace:
-        def measure() -> float:
-            frozen = probe.freeze(self._network, self._plan)
-            return self._image_s(lambda images: probe.extract(frozen, images, self._plan, {}), self._plan.train)
-
-        return Pace(probe_image_s=self._ranks.from_leader(measure), scored_image_s=self._scored_image_s(scored))
+        return Pace(probe_image_s=self._probe_image_s(), scored_image_s=self._scored_image_s(scored))
 
 
 class DescentRehearsal(Rehearsal):
@@ -118,7 +119,7 @@ class DescentRehearsal(Rehearsal):
 
     def __init__(self, plan: DescentPlan) -> None:
         self._stepper, self._loader = make_stepper(plan), training_loader(plan)
-        super().__init__(plan, self._stepper.objective.network)
+        super().__init__(plan)
 
     def gpu_bytes(self) -> int:
         plan, data = self._plan, self._plan.train.data
@@ -138,7 +139,7 @@ class DescentRehearsal(Rehearsal):
                 phases.append(Phase(start, end, step_s))
                 warm_up_s += max(0.0, first_s - WARM_UP_STEPS * step_s)
         validation_image_s = self._image_s(self._validate, plan.validation, together=True) if plan.validation else 0.0
-        return Pace(phases, warm_up_s, validation_image_s, scored_image_s=scored_image_s)
+        return Pace(phases, warm_up_s, validation_image_s, self._probe_image_s(), scored_image_s)
 
     def _step_s(self, step: int) -> tuple[float, float]:
         """The seconds of warming up at this step of the schedule, and those of a step after that."""
@@ -160,6 +161,6 @@ class DescentRehearsal(Rehearsal):
 
 def rehearsal_of(plan: Plan) -> Rehearsal:
     if isinstance(plan, ProbePlan):
-        return ProbeRehearsal(plan, probe.make_network(plan))
+        return ProbeRehearsal(plan)
     assert isinstance(plan, DescentPlan)
     return DescentRehearsal(plan)

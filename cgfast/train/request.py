@@ -1,6 +1,6 @@
 """The checked arguments of one call of `pretext`, `linear` or `finetune`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from cgfast.keywords import checked, from_keywords
 from cgfast.runs.kinds import Name
 from cgfast.train.config_file import read_config
 from cgfast.train.settings import Settings, Stage
+from cgfast.train.version_1 import former_recipe
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ def make_request(stage: str, /, config: object = None, **keywords: Any) -> Reque
     by, csv = checked("by", given.pop("by", None), Name | None), checked("csv", given.pop("csv", None), Path | None)
     out = given.pop("out", None)
     settings = from_keywords(Settings, given)
+    if config is not None:
+        recipe = former_recipe(stage, settings, checked("config", config, Path), only_version_1=True)
+        settings = replace(settings, recipe=recipe)
     if not data or out is None:
         raise CgfastError(f"`{'out' if data else 'data'}` is required")
     folder = checked("out", out, Path)

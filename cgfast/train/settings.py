@@ -113,13 +113,13 @@ class Settings:
     """What to train."""
 
     init: Name | None = None
-    """Starting weights: a run, a weights file, timm:NAME or scratch."""
+    """Starting weights: a run, a file, a folder, timm:NAME, hf-hub:NAME or scratch (CLIP, unless for pretext)."""
     model: Name | None = None
     """resnet18, resnet50, ..., enet or timm:NAME (that of the starting weights, or resnet50)."""
     method: MethodName | None = None
     """How to pretrain (manipulations)."""
     recipe: Name | None = None
-    """paper, fast, enet, rezende or rezende-two-stage (paper for pretext, enet for ENet, else fast)."""
+    """paper, fast, foundation, enet, rezende or rezende-two-stage (paper for pretext; else what suits the model)."""
     seed: Seed = 0
     """Seeds the weights, order, crops, manipulations and folds."""
     options: MethodOptions = field(default_factory=MethodOptions)

@@ -1,16 +1,18 @@
 """Runs of format 1, whose config.json has settings and fingerprints but no identity."""
 
 from dataclasses import fields
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from cgfast.errors import CgfastError
 from cgfast.manipulations.description import as_task, describe
-from cgfast.models.network import RESNETS
+from cgfast.models.network import ENET, RESNETS
 from cgfast.runs.backbone import SCRATCH
-from cgfast.runs.record import Identity, Record
+from cgfast.runs.record import Identity, Record, read_record
 from cgfast.runs.stored import typed
-from cgfast.train.methods import PRETEXT_METHODS
-from cgfast.train.settings import RecipeOverrides
+from cgfast.train.methods import DOWNSTREAM_METHODS, PRETEXT_METHODS
+from cgfast.train.settings import RecipeOverrides, Settings
 
 FIXED_SETTINGS = {
     "stage": "pretext",
@@ -67,6 +69,19 @@ def ignored_settings(settings: dict[str, Any]) -> dict[str, Any]:
         of_descent = [field.name for field in fields(RecipeOverrides) if field.name not in _OF_THE_PROBE]
         ignored |= dict.fromkeys([*of_descent, *_SPEED_SETTINGS]) | {"balanced": True}
     return ignored
+
+
+def former_recipe(stage: str, settings: Settings, config: Path, only_version_1: bool = False) -> str | None:
+    """Format 1 had `fast`, and so ResNet-50, where `foundation` is now the default. A run that began so stays so."""
+    if stage not in DOWNSTREAM_METHODS or settings.recipe or settings.model == ENET:
+        return settings.recipe
+    try:
+        record = read_record(config)
+    except (CgfastError, OSError):
+        return None
+    model = None if "model" in record.resolved.filled else record.settings.get("model")
+    was_fast = record.settings.get("recipe") in (None, "fast") and (settings.model or not model)
+    return "fast" if was_fast and (record.version == 1 or not only_version_1) else None
 
 
 def identity_of_version_1(record: Record, now: Identity) -> Identity:

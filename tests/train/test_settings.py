@@ -67,8 +67,8 @@ def test_every_option_and_override_changes_the_plan_or_is_refused_by_name(toy):
 @pytest.mark.parametrize(
     ("stage", "keywords", "message"),
     [
-        ("linear", {"epochs": 3}, "`epochs` does not apply to the fast probe"),
-        ("linear", {"accumulate": 2}, "`accumulate` does not apply to the fast probe"),
+        ("linear", {"epochs": 3}, "`epochs` does not apply to the probe"),
+        ("linear", {"accumulate": 2}, "`accumulate` does not apply to the probe"),
         ("finetune", {"recipe": "rezende-two-stage", "optimizer": "muon"}, "`optimizer` does not apply"),
         ("linear", {"recipe": "paper", "optimizer": "muon", "learning_rate": 0.1}, "no convolution to train"),
         ("finetune", {"freeze_early": True}, "`freeze_early` does not apply to random weights"),

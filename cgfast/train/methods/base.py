@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from cgfast.data.subsets import Subset
 from cgfast.models.network import Network
 from cgfast.runs.backbone import SCRATCH
+from cgfast.train.initial_weights import InitialWeights
 from cgfast.train.objective import Objective
 from cgfast.train.recipes import RecipeFunction
 
@@ -37,8 +38,8 @@ class Method:
         """Of a task of manipulations, on which the model can be evaluated."""
         return None
 
-    def default_recipe(self, model: str | None) -> str:
+    def default_recipe(self, model: str | None, start: InitialWeights) -> str:
         return "paper"
 
-    def default_init(self, recipe: str, model: str | None) -> str:
+    def default_init(self, recipe: str | None, model: str | None) -> str:
         return SCRATCH

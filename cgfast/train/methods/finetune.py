@@ -7,7 +7,7 @@ from types import MappingProxyType
 import torch
 
 from cgfast.models.network import RESNETS, Network
-from cgfast.train.methods.supervised import Downstream, LabelObjective
+from cgfast.train.methods.supervised import FOUNDATION, Downstream, LabelObjective, foundation_blocks
 from cgfast.train.objective import Objective
 from cgfast.train.plan import DescentPlan
 from cgfast.train.recipes import HEAD_FIRST_SHARE, Basis, Recipe, fast_batch_size
@@ -30,6 +30,23 @@ def fast(basis: Basis) -> Recipe:
         balanced=True,
         degrade=True,
         freeze_early=basis.is_pretrained and basis.architecture in RESNETS,
+    )
+
+
+def foundation(basis: Basis) -> Recipe:
+    """Ours: small steps from the probe, in the last blocks that its head reads."""
+    return Recipe(
+        epochs=min(max(1, 500 // basis.images), 10),
+        optimizer="adamw",
+        learning_rate=1e-5,
+        schedule="cycle",
+        batch_size=fast_batch_size(basis),
+        scoring="square",
+        balanced=True,
+        degrade=True,
+        freeze_early=True,
+        blocks=foundation_blocks(basis),
+        probe_first=True,
     )
 
 
@@ -63,7 +80,14 @@ def rezende_two_stage(basis: Basis) -> Recipe:
 @dataclass(frozen=True)
 class FineTuning(Downstream):
     recipes = MappingProxyType(
-        {"paper": paper, "fast": fast, "enet": enet, "rezende": rezende, "rezende-two-stage": rezende_two_stage}
+        {
+            "paper": paper,
+            "fast": fast,
+            FOUNDATION: foundation,
+            "enet": enet,
+            "rezende": rezende,
+            "rezende-two-stage": rezende_two_stage,
+        }
     )
 
     def objective(self, network: Network, plan: DescentPlan) -> Objective:

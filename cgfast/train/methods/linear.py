@@ -7,8 +7,8 @@ from types import MappingProxyType
 import torch
 from torch import nn
 
-from cgfast.models.network import Network
-from cgfast.train.methods.supervised import Downstream, LabelObjective
+from cgfast.models.network import Network, absorb_standardisation
+from cgfast.train.methods.supervised import FOUNDATION, Downstream, LabelObjective, foundation_blocks
 from cgfast.train.objective import Objective
 from cgfast.train.plan import DescentPlan
 from cgfast.train.recipes import Basis, ProbeRecipe, Recipe
@@ -23,9 +23,13 @@ def fast(_: Basis) -> ProbeRecipe:
     return ProbeRecipe()
 
 
+def foundation(basis: Basis) -> ProbeRecipe:
+    return ProbeRecipe(scoring="square", degrade=True, blocks=foundation_blocks(basis), least_squares=True)
+
+
 @dataclass(frozen=True)
 class Linear(Downstream):
-    recipes = MappingProxyType({"paper": paper, "fast": fast})
+    recipes = MappingProxyType({"paper": paper, "fast": fast, FOUNDATION: foundation})
     trains_backbone = False
 
     def objective(self, network: Network, plan: DescentPlan) -> Objective:
@@ -47,5 +51,6 @@ class LinearObjective(LabelObjective):
     def result(self) -> Network:
         network, norm = copy.deepcopy(self.network), self.standardise
         assert norm.running_mean is not None and norm.running_var is not None
-        network.absorb_standardisation(norm.running_mean, (norm.running_var + norm.eps).sqrt())
+        std = (norm.running_var + norm.eps).sqrt()
+        absorb_standardisation(network.fc.weight, network.fc.bias, norm.running_mean, std)
         return network

@@ -9,14 +9,19 @@ import torch
 from torch import nn
 
 from cgfast.data.subsets import Subset
+from cgfast.errors import NotApplicableError
 from cgfast.loading.loader import Batch
+from cgfast.models.class_tokens import middle_blocks
 from cgfast.models.network import ENET, Network
 from cgfast.normalization import normalize
-from cgfast.runs.backbone import SCRATCH, imagenet
+from cgfast.runs.backbone import DEFAULT_FOUNDATION, SCRATCH, imagenet
+from cgfast.train.initial_weights import InitialWeights
 from cgfast.train.methods.base import Method
 from cgfast.train.objective import Objective, Samples
 from cgfast.train.plan import DescentPlan
-from cgfast.train.recipes import RecipeFunction, paper_pretraining
+from cgfast.train.recipes import Basis, RecipeFunction, paper_pretraining
+
+FOUNDATION = "foundation"
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,23 @@ class Supervised(Method):
 class Downstream(Supervised):
     holds_out_photos = False
 
-    def default_recipe(self, model: str | None) -> str:
-        return "enet" if model == ENET else "fast"
+    def default_recipe(self, model: str | None, start: InitialWeights) -> str:
+        if model == ENET:
+            return "enet"
+        return FOUNDATION if start.is_foundation else "fast"
 
-    def default_init(self, recipe: str, model: str | None) -> str:
-        return imagenet(model) if recipe == "fast" and model != ENET else SCRATCH
+    def default_init(self, recipe: str | None, model: str | None) -> str:
+        if model == ENET or recipe not in (None, "fast", FOUNDATION):
+            return SCRATCH
+        return imagenet(model) if model or recipe == "fast" else DEFAULT_FOUNDATION
+
+
+def foundation_blocks(basis: Basis) -> tuple[int, ...]:
+    blocks = middle_blocks(Network.outline(basis.architecture).backbone)
+    if not (blocks and basis.is_pretrained):
+        what = basis.architecture if basis.is_pretrained else "random weights"
+        raise NotApplicableError("recipe", f"{what}: {FOUNDATION} needs a pretrained ViT with a class token")
+    return blocks
 
 
 class LabelObjective(Objective):

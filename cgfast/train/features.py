@@ -1,0 +1,108 @@
+"""A frozen backbone's features of a plan's images. Each is computed once, however many folds ask for it."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cgfast.data.dataset import Dataset
+from cgfast.data.processing import Processing
+from cgfast.data.subsets import Subset
+from cgfast.errors import CgfastError
+from cgfast.loading.pooling import over_views
+from cgfast.loading.views import views_of
+from cgfast.models.inference import Frozen
+from cgfast.models.network import Weights, backbone_only
+from cgfast.progress import Progress
+from cgfast.seeds import Stream, sample_seeds, uniform
+from cgfast.train.plan import Plan
+
+# A detector that has met no small, compressed copies takes those of renders for photos. Some suffice to teach it.
+DEGRADED_EVERY = 3
+DEGRADED_SIDES, DEGRADED_QUALITIES = (256, 512), (40, 80)
+
+
+class Sample(NamedTuple):
+    data: Dataset
+    number: int
+    is_degraded: bool = False
+
+    def pixels(self) -> np.ndarray:
+        pixels = self.data.image(self.number)
+        if not self.is_degraded:
+            return pixels
+        ((side_draw, quality_draw),) = uniform(sample_seeds(0, 0, np.array([self.number])), Stream.VERSION, 2)
+        side = min(round(np.interp(side_draw, (0, 1), DEGRADED_SIDES)), *pixels.shape[:2])
+        return Processing(side, round(np.interp(quality_draw, (0, 1), DEGRADED_QUALITIES))).apply(pixels)
+
+
+def samples_of(images: Subset) -> list[Sample]:
+    return [Sample(images.data, index) for index in images.indices.tolist()]
+
+
+def degraded_samples_of(images: Subset) -> dict[int, Sample]:
+    """By their places in `images`. They go by the index in the dataset, so that all folds have the same."""
+    places = np.flatnonzero(images.indices % DEGRADED_EVERY == 0).tolist()
+    return {place: Sample(images.data, int(images.indices[place]), is_degraded=True) for place in places}
+
+
+class Features:
+    """For the plans of one run or of its folds, which have the same starting weights and views."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._known: dict[Sample, np.ndarray] = {}
+
+    @cached_property
+    def weights(self) -> Weights:
+        """With a head that is still to be fitted."""
+        plan = self._plan
+        torch.manual_seed(plan.seed)
+        return plan.start.network(len(plan.classes), blocks=plan.recipe.blocks or ()).weights()
+
+    @property
+    def backbone(self) -> Weights:
+        return backbone_only(self.weights)
+
+    @cached_property
+    def _frozen(self) -> Frozen:
+        plan, blocks, exact = self._plan, self._plan.recipe.blocks or (), not self._plan.is_dtype_automatic
+        return Frozen(plan.start.architecture, self.weights, plan.ranks.device, plan.dtype, blocks, exact)
+
+    def of(self, images: Subset) -> list[np.ndarray]:
+        """For each image, a row a view."""
+        return self._of(samples_of(images))
+
+    def of_degraded(self, images: Subset) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The places of the images that have a degraded copy, and the features of those copies."""
+        samples = degraded_samples_of(images)
+        return np.array(list(samples), int), self._of(list(samples.values()))
+
+    def _of(self, samples: list[Sample]) -> list[np.ndarray]:
+        if missing := [sample for sample in samples if sample not in self._known]:
+            self._known.update(zip(missing, self.compute(missing), strict=True))
+        return [self._known[sample] for sample in samples]
+
+    def compute(self, samples: list[Sample]) -> list[np.ndarray]:
+        """Anew, whatever is known."""
+        plan, recipe, frozen = self._plan, self._plan.probe, self._frozen
+        assert recipe is not None
+
+        def views(sample: Sample) -> tuple[None, np.ndarray]:
+            return None, views_of(sample.pixels(), recipe.size, recipe.crop, recipe.scoring)
+
+        def features(crops: np.ndarray) -> np.ndarray:
+            return frozen.features(torch.from_numpy(crops).permute(0, 3, 1, 2)).cpu().numpy()
+
+        found, batch_size = [], recipe.batch_size or 4 * frozen.batch_size(recipe.size)
+        with Progress("degraded copies" if samples[0].is_degraded else "features", len(samples)) as progress:
+            for _, rows in over_views(samples, views, features, batch_size, plan.threads):
+                assert rows is not None
+                if not np.isfinite(rows).all():
+                    raise CgfastError(
+                        f"the features of {plan.start.name} are not finite: its weights overflow at this `precision`"
+                    )
+                found.append(rows)
+                progress.advance()
+        return found
