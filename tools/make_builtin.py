@@ -31,7 +31,8 @@ def about(scores: CrossValidation, sources: int) -> list[str]:
         "images, and its verdict is not proof.",
         f"It is a linear head on OpenAI's CLIP ViT-B/16 (Radford et al. 2021), trained on {renders.samples} renders "
         f"and game frames and {photos.samples} photos from {sources} public sources. The images were model-labelled, "
-        "each by its source. They belong to their authors; CARD.md, beside the head in the package, credits each source.",
+        "each by its source. They belong to their authors; CARD.md, beside the head in the package, credits each "
+        "source.",
         f"In {FOLDS} folds by source it scores a balanced accuracy of {scores.balanced_accuracy:.3f} and an AUC of "
         f"{scores.auc:.3f}, and calls {1 - photos.recall:.1%} of the photos rendered. Its recipe was chosen on other "
         "folds of the same images, and the backbone may have met these public images in its own training, so new "

@@ -4,13 +4,12 @@ Each row of the inputs and of the weights is scaled to a Euclidean length of LEN
 bits and, by Cauchy and Schwarz, every sum of products fits 32. A result is right to about four digits.
 """
 
-import platform
 from typing import Any
 
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import njit, types
+from numba import config, njit, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
@@ -23,7 +22,7 @@ from cgfast.models.class_tokens import is_plain_vit
 from cgfast.models.network import Network
 
 LENGTH = 32_000
-_FEATURES = get_host_cpu_features().split(",") if platform.machine() in ("x86_64", "AMD64") else []
+_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 ARE_FASTER = "+avx2" in _FEATURES
 LANES = 16 if "+avx512bw" in _FEATURES else 8
 # A tile's sums stay in twelve registers.
@@ -144,7 +143,8 @@ class IntegerLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         columns, self._width = linear.weight.shape
-        self._panels = np.empty((columns // TILE_COLUMNS, self._width // 2, TILE_COLUMNS), np.int32)
+        shape = columns // TILE_COLUMNS, self._width // 2, TILE_COLUMNS
+        self._panels = torch.empty(shape, dtype=torch.int32).numpy()  # torch's memory starts on a cache line
         self._affine = np.zeros((2, columns), f32)
         _pack(linear.weight.detach().contiguous().numpy(), self._panels, self._affine[0])
         if linear.bias is not None:

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from cgfast.data.splits import partition
 from cgfast.data.subsets import Subset
-from cgfast.evaluation.calibration import Judged, fit_temperature, with_temperature
+from cgfast.evaluation.calibration import Judged
 from cgfast.models.inference import head_probabilities
 from cgfast.models.network import Weights, absorb_standardisation
 from cgfast.runs.metrics import Metrics
 from cgfast.train.features import Features
 from cgfast.train.plan import Plan
 
-# Of the data against the penalty. They go in as weights, for scikit-learn has renamed its C.
-LOGISTIC_STRENGTHS = (1e-3, 1e-2, 1e-1, 1.0)
-SQUARES_STRENGTHS = (0.3, 1.0, 3.0, 10.0)
 SQUARES_SCALE = 12  # from scores of about 0 and 1 to logits that need a temperature of about 1
 FOLDS = 3
 SOURCE = "source"
@@ -44,16 +42,29 @@ class _Rows:
     def take(self, chosen: np.ndarray) -> "_Rows":
         return _Rows(self.features[chosen], self.labels[chosen], self.weights[chosen])
 
-    def probabilities(self, head: Weights) -> np.ndarray:
-        return head_probabilities(torch.from_numpy(self.features), head).numpy()
+    def logits(self, head: Weights) -> np.ndarray:
+        return (self.features @ head["fc.weight"].numpy().T + head["fc.bias"].numpy()).astype(np.float64)
 
-    def loss(self, probabilities: np.ndarray) -> float:
-        truth = probabilities[np.arange(len(self.labels)), self.labels]
+    def targets(self, classes: int) -> np.ndarray:
+        return SQUARES_SCALE * np.eye(classes, dtype=np.float32)[self.labels]
+
+    def log_loss(self, logits: np.ndarray) -> float:
+        truth = softmax(logits, 1)[np.arange(len(self.labels)), self.labels]
         return float(np.average(-np.log(truth.clip(min=1e-12)), weights=self.weights))
 
+    def squared_error(self, logits: np.ndarray) -> float:
+        return float(np.average(np.square(logits - self.targets(logits.shape[1])).sum(1), weights=self.weights))
 
-Fitter = Callable[[_Rows, Sequence[float]], Iterator[Weights]]
-"""Gives a head for each strength."""
+
+@dataclass(frozen=True)
+class _Regression:
+    fit: Callable[[_Rows, Sequence[float]], Iterator[Weights]]
+    """Gives a head for each strength."""
+    loss: Callable[[_Rows, np.ndarray], float]
+    strengths: Sequence[float]
+    """Of the data against the penalty. They go in as weights, for scikit-learn has renamed its C."""
+    usual: float
+    """The strength where there are too few images to choose one."""
 
 
 def fit_probe(plan: Plan, features: Features) -> Probe:
@@ -69,19 +80,18 @@ def fit_probe(plan: Plan, features: Features) -> Probe:
     weights = len(labels) / classes / np.bincount(labels)[labels] if recipe.balanced else np.ones(len(labels))
     rows = _Rows((stacked - mean) / std, labels[image_of_row], weights[image_of_row] / views.repeat(views))
 
-    fit, strengths = (_squares, SQUARES_STRENGTHS) if recipe.least_squares else (_logistic, LOGISTIC_STRENGTHS)
+    regression = _RIDGE if recipe.least_squares else _LOGISTIC
     folds, by_source = _inner_folds(images, labels, plan.seed)
-    calibrates = by_source or recipe.least_squares
-    strength, held_out = _best_strength(fit, strengths, rows, folds[image_of_row], calibrates)
-    (head,) = fit(rows, [strength])
+    strength, held_out = _best_strength(regression, rows, folds[image_of_row])
+    (head,) = regression.fit(rows, [strength])
 
-    fitted = rows.probabilities(head)
-    accuracy = float((fitted.argmax(1) == rows.labels).mean())
-    metrics = Metrics(step=1, loss=rows.loss(fitted), accuracy=accuracy, inverse_penalty=strength)
+    logits = rows.logits(head)
+    accuracy = float((logits.argmax(1) == rows.labels).mean())
+    metrics = Metrics(step=1, loss=rows.log_loss(logits), accuracy=accuracy, inverse_penalty=strength)
     absorb_standardisation(head["fc.weight"], head["fc.bias"], torch.from_numpy(mean), torch.from_numpy(std))
-    if held_out is None or not calibrates:
+    if held_out is None or not (by_source or recipe.least_squares):
         return Probe(head, metrics, None)
-    return Probe(head, metrics, Judged(_mean_by_image(held_out, views)[: len(images)], labels))
+    return Probe(head, metrics, Judged(_mean_by_image(softmax(held_out, 1), views)[: len(images)], labels))
 
 
 def score_features(features: list[np.ndarray], head: Weights) -> np.ndarray:
@@ -103,25 +113,21 @@ def _inner_folds(images: Subset, labels: np.ndarray, seed: int) -> tuple[np.ndar
     return partition(labels, images.group_numbers, [1] * FOLDS, seed), False
 
 
-def _best_strength(
-    fit: Fitter, strengths: Sequence[float], rows: _Rows, folds: np.ndarray, calibrates: bool
-) -> tuple[float, np.ndarray | None]:
-    """With the held-out probabilities of every row at that strength, unless a fold left a class untrained."""
-    classes = len(np.unique(rows.labels))
-    probabilities, is_scored = np.zeros((len(strengths), len(folds), classes)), np.zeros(len(folds), bool)
+def _best_strength(regression: _Regression, rows: _Rows, folds: np.ndarray) -> tuple[float, np.ndarray | None]:
+    """With the held-out logits of every row at that strength, unless a fold left a class untrained."""
+    classes, strengths = len(np.unique(rows.labels)), regression.strengths
+    logits, is_scored = np.zeros((len(strengths), len(folds), classes)), np.zeros(len(folds), bool)
     for fold in np.unique(folds):
         is_held = folds == fold
         train, held = rows.take(~is_held), rows.take(is_held)
         if len(np.unique(train.labels)) == classes:
-            probabilities[:, is_held] = [held.probabilities(head) for head in fit(train, strengths)]
+            logits[:, is_held] = [held.logits(head) for head in regression.fit(train, strengths)]
             is_scored |= is_held
     if not is_scored.any():
-        return strengths[1], None
-    scored, losses = rows.take(is_scored), []
-    for each in probabilities[:, is_scored]:
-        losses.append(scored.loss(with_temperature(each, fit_temperature(each, scored.labels) if calibrates else None)))
-    best = int(np.argmin(losses))
-    return strengths[best], probabilities[best] if is_scored.all() else None
+        return regression.usual, None
+    scored = rows.take(is_scored)
+    best = int(np.argmin([regression.loss(scored, each[is_scored]) for each in logits]))
+    return strengths[best], logits[best] if is_scored.all() else None
 
 
 def _logistic(rows: _Rows, strengths: Sequence[float]) -> Iterator[Weights]:
@@ -139,12 +145,11 @@ def _logistic(rows: _Rows, strengths: Sequence[float]) -> Iterator[Weights]:
         yield _head(weight, bias)
 
 
-def _squares(rows: _Rows, strengths: Sequence[float]) -> Iterator[Weights]:
-    """Ridge regression. Where the classes lie far apart, it heeds every image, and logistic regression only a few."""
+def _ridge(rows: _Rows, strengths: Sequence[float]) -> Iterator[Weights]:
+    """Where the classes lie far apart, this heeds every image, and logistic regression only a few."""
     from sklearn.linear_model import Ridge
 
-    classes, width = rows.labels.max() + 1, rows.features.shape[1]
-    targets = SQUARES_SCALE * np.eye(classes, dtype=np.float32)[rows.labels]
+    targets, width = rows.targets(rows.labels.max() + 1), rows.features.shape[1]
     for strength in strengths:
         model = Ridge(alpha=width).fit(rows.features, targets, strength * rows.weights)
         yield _head(model.coef_, model.intercept_)
@@ -152,3 +157,7 @@ def _squares(rows: _Rows, strengths: Sequence[float]) -> Iterator[Weights]:
 
 def _head(weight: np.ndarray, bias: np.ndarray) -> Weights:
     return {"fc.weight": torch.tensor(weight).float().contiguous(), "fc.bias": torch.tensor(bias).float()}
+
+
+_LOGISTIC = _Regression(_logistic, _Rows.log_loss, strengths=(1e-3, 1e-2, 1e-1, 1.0), usual=1e-2)
+_RIDGE = _Regression(_ridge, _Rows.squared_error, strengths=(0.03, 0.3, 3.0, 30.0), usual=3.0)
