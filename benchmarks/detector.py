@@ -1,5 +1,4 @@
-"""The default fine-tuning recipe on --labelled: five grouped folds, the same with changed test images, and with
-each source held out."""
+"""ResNet-50, fine-tuned from ImageNet on --labelled: five grouped folds, and the same with changed test images."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -33,7 +32,8 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
     keep_freed_memory()
     convert(args.labelled, path := folder / "x.beton")
     everything = Subset.whole(open_dataset(path))
-    scores = {"five folds": brief(finetune(path, folder / "folds", folds=5, device=settings.device).cross_validation)}
+    run = finetune(path, folder / "folds", model="resnet50", folds=5, device=settings.device)
+    scores = {"five folds": brief(run.cross_validation)}
     for processing in (EQUALISED, HARSHER):
         convert(args.labelled, folder / "y.beton", **vars(processing), no_tiles=True, overwrite=True)
         changed, probabilities = open_dataset(folder / "y.beton"), np.zeros((len(everything), 2))
@@ -42,12 +42,7 @@ def suite(settings: Settings, args: Namespace, folder: Path) -> dict[str, Any]:
             probabilities[fold.test.indices] = score_images(detector, Subset(changed, fold.test.indices))
         title = f"five folds, tested at short side {processing.short_side} and JPEG quality {processing.jpeg_quality}"
         scores[title] = brief(measure(changed.classes, changed.labels, probabilities, everything.group_numbers))
-
-    short = {"model": "resnet18", "epochs": 3, "device": settings.device}
-    unseen = finetune(path, folder / "sources", hold_out="source", **short).cross_validation
-    scores["each source held out, ResNet-18 for 3 epochs"] = brief(unseen)
-    by_source = {fold.held_out: {"samples": fold.samples, "accuracy": round(fold.accuracy, 3)} for fold in unseen.folds}
-    return {"scores": scores, "by_source": by_source}
+    return {"scores": scores}
 
 
 if __name__ == "__main__":

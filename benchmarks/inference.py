@@ -15,8 +15,10 @@ from cgfast.bench.images import scratch_images
 from cgfast.bench.timing import Settings, race
 
 TIMED = """
-import sys, time, torch, cgfast
-from cgfast.baselines.extractors import Deep, extract
+import sys, time, cgfast
+from cgfast.baselines.extractors import extract
+from cgfast.baselines.features import make_extractor
+from cgfast.baselines.settings import ExtractorSettings
 from cgfast.machine import keep_freed_memory
 keep_freed_memory()
 run, folder, crop, precision = sys.argv[1:]
@@ -24,7 +26,7 @@ if crop == "center":
     detector = cgfast.Detector.load(run, "cpu", "center", precision)
     work = lambda: detector.predict(folder)
 else:
-    extractor = Deep.from_init(run, None, 224, torch.device("cpu"), precision)
+    extractor, _ = make_extractor("deep", ExtractorSettings(run, device="cpu", precision=precision))
     work = lambda: extract(extractor, cgfast.open_dataset(folder, check=False))[0]
 start = time.perf_counter()
 print(len(work()) / (time.perf_counter() - start))

@@ -57,4 +57,4 @@ class PlainClip:
 
 
 def fit(features: np.ndarray, labels: np.ndarray) -> Any:
-    return make_pipeline(StandardScaler(), LogisticRegression(C=0.01, class_weight="balanced")).fit(features, labels)
+    return make_pipeline(StandardScaler(), LogisticRegression(alpha=100, class_weight="balanced")).fit(features, labels)

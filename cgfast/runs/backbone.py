@@ -5,10 +5,11 @@ from pathlib import Path
 
 from cgfast.errors import CgfastError
 from cgfast.models.importing import from_folder, from_timm, is_published, read_backbone
-from cgfast.models.importing.configs import CONFIG
+from cgfast.models.importing.configs import CONFIG, as_published
 from cgfast.models.importing.files import check_finite
 from cgfast.models.importing.published import HUB, WEIGHTS
 from cgfast.models.network import TIMM, Network, Weights, backbone_only
+from cgfast.models.timm_models import TimmModel
 from cgfast.runs.card import Card
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.model_file import HEADS, has_card, model_path, read_model
@@ -46,15 +47,22 @@ def load_backbone(init: str, model: str | None) -> Backbone:
         backbone = Backbone(*from_folder(Path(init)))
     else:
         backbone = _from_file(model_path(Path(init)), model)
-    if model not in (None, init, backbone.architecture):
+    if model not in (None, init, backbone.architecture) and _as_trained(model) != backbone.architecture:
         raise CgfastError(f"`init` {init} is a {backbone.architecture}, but `model` says {model}; leave out `model`")
     return backbone
+
+
+def _as_trained(model: str | None) -> str | None:
+    """A name with a tag stands for published weights, and so for the activation that those were trained with."""
+    if model and model.startswith(TIMM) and "." in (parsed := TimmModel.parse(model)).name:
+        return model if (published := as_published(parsed)) == parsed else str(published)
+    return model
 
 
 def _is_like_the_hubs(path: Path) -> bool:
     """A run has a config.json and a model.safetensors too."""
     folder = RunFolder(path if path.is_dir() else path.parent)
-    if not (folder.path / CONFIG).is_file() or folder.seen.exists():
+    if not (folder.path / CONFIG).is_file() or folder.seen.exists() or folder.folds():
         return False
     if path.is_dir():
         files = [each for each in path.iterdir() if each.name in WEIGHTS or each.suffix == ".safetensors"]
@@ -65,7 +73,7 @@ def _is_like_the_hubs(path: Path) -> bool:
 def _from_file(path: Path, model: str | None) -> Backbone:
     folder = RunFolder(path.parent)
     if not has_card(path) and not (path == folder.model and folder.seen.exists()):
-        return Backbone(*read_backbone(path, model))
+        return Backbone(*read_backbone(path, _as_trained(model)))
     weights, card = read_model(path)
     backbone = {key: value for key, value in backbone_only(weights).items() if not key.startswith(HEADS)}
     Network.outline(card.architecture).check_fits(backbone, path)

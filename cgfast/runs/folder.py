@@ -16,7 +16,7 @@ class RunFolder:
         self.path = path
         self.config = path / "config.json"
         self.model = path / MODEL
-        self.backbone = path / "backbone.safetensors"
+        self.backbone = path / "folds-backbone.safetensors"
         """The frozen one that the folds of a probe share."""
         self.checkpoint = path / "checkpoint.pt"
         self.metrics = path / "metrics.jsonl"

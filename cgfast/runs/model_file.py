@@ -62,11 +62,11 @@ def has_card(path: Path) -> bool:
 
 
 def read_model(path: Path) -> tuple[dict[str, torch.Tensor], Card]:
-    """With its backbone, wherever that is."""
+    """With its backbone, wherever that is. Copied out of the files, which may be written to while a detector runs."""
     weights, card = read_file(path)
     if card.backbone:
         weights |= read_shared(card.backbone, card.architecture, path)
-    return weights, card
+    return {name: value.clone() for name, value in weights.items()}, card
 
 
 def read_card(path: Path) -> Card:

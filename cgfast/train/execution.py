@@ -14,6 +14,7 @@ from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.scoring import score_images
 from cgfast.models.network import Weights
 from cgfast.runs.curves import draw_curves
+from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import MetricsLog
 from cgfast.runs.model_file import read_file
 from cgfast.runs.shared_backbone import share_between_folds
@@ -57,6 +58,8 @@ def _score_fold(plan: Plan, claim: Claim, tests: Subset, features: Features) -> 
     if not isinstance(plan, ProbePlan):
         return score_images(Detector.load(claim.folder.path, plan.ranks.device), tests)
     head, card = read_file(claim.folder.model)
+    if card.backbone and not RunFolder(claim.folder.path.parent).backbone.exists():  # lost since the fold finished
+        share_between_folds(features.backbone, claim.folder)
     return with_temperature(score_features(features.of(tests), head), card.temperature)
 
 

@@ -42,8 +42,10 @@ def samples_of(images: Subset) -> list[Sample]:
 
 
 def degraded_samples_of(images: Subset) -> dict[int, Sample]:
-    """By their places in `images`. They go by the index in the dataset, so that all folds have the same."""
-    places = np.flatnonzero(images.indices % DEGRADED_EVERY == 0).tolist()
+    """By their places in `images`. They are counted off in each class of the dataset, so that all folds agree."""
+    by_class, is_chosen = np.argsort(images.data.labels, kind="stable"), np.zeros(len(images.data), bool)
+    is_chosen[by_class[::DEGRADED_EVERY]] = True
+    places = np.flatnonzero(is_chosen[images.indices]).tolist()
     return {place: Sample(images.data, int(images.indices[place]), is_degraded=True) for place in places}
 
 

@@ -91,7 +91,17 @@ def fit_probe(plan: Plan, features: Features) -> Probe:
     absorb_standardisation(head["fc.weight"], head["fc.bias"], torch.from_numpy(mean), torch.from_numpy(std))
     if held_out is None or not (by_source or recipe.least_squares):
         return Probe(head, metrics, None)
-    return Probe(head, metrics, Judged(_mean_by_image(softmax(held_out, 1), views)[: len(images)], labels))
+    judged = Judged(_mean_by_image(softmax(held_out, 1), views)[: len(images)], labels)
+    return Probe(head, metrics, _new_to_backbone(judged, plan))
+
+
+def _new_to_backbone(judged: Judged, plan: Plan) -> Judged | None:
+    """No head can hold out an image whose label the starting weights have learnt."""
+    history = plan.start.history
+    is_new = ~history.labelled.has_images_or_groups(plan.train)
+    if not history.is_complete or len(np.unique(judged.labels[is_new])) < len(plan.classes):
+        return None
+    return Judged(judged.probabilities[is_new], judged.labels[is_new])
 
 
 def score_features(features: list[np.ndarray], head: Weights) -> np.ndarray:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
-from cgfast import CgfastError, Detector
+from cgfast import Detector
 from cgfast.evaluation.heatmap import heat_map, write_heatmaps
 from cgfast.models.importing import from_timm
 from cgfast.models.network import Network
@@ -133,11 +133,11 @@ def test_what_the_verdict_never_saw_is_dark_and_has_no_colour(network, tmp_path)
     assert not np.ptp(drawn[:, :39], axis=2).any() and drawn[:, :39].max() < drawn[5:30, 42:70].max(2).min()
 
 
-def test_views_that_cannot_be_placed_are_refused(network):
+def test_a_square_view_leaves_the_sides_unseen(network):
     detector = detector_of(network)
-    detector.classifier.views = lambda pixels: pixels[None, :32, :32]
-    with pytest.raises(CgfastError, match="cannot tell where"):
-        heat_map(detector, picture(0), PHOTO)
+    detector.classifier.crop, detector.classifier.scoring = "resized", "square"
+    is_seen = ~np.isnan(heat_map(detector, picture(0, 64, 128), PHOTO))
+    assert is_seen[:, 32:96].all() and is_seen.sum() == 64 * 64
 
 
 @pytest.mark.full

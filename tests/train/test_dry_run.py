@@ -36,7 +36,7 @@ def number(title, out):
     "line",
     [
         pytest.param("pretext --recipe fast --epochs 3 --crops 2 --start-size 16", marks=pytest.mark.full),
-        "pretext --method moco --head-width 8 --epochs 1",
+        pytest.param("pretext --method moco --head-width 8 --epochs 1", marks=pytest.mark.full),
         "finetune --recipe rezende-two-stage --epochs 2 --val-data {toy}/val.beton",
         pytest.param("pretext --recipe fast --epochs 1 --device cuda", marks=pytest.mark.gpu),
     ],
@@ -97,6 +97,7 @@ def test_a_fold_near_its_end_hides_no_part_of_the_others_schedules(toy, tmp_path
     assert resumed.seconds(Pace(phases, 0, 0, 0, 0)) == pytest.approx(2 + 20)
 
 
+@pytest.mark.full
 def test_a_study_counts_shared_pretraining_once(cli, toy, tmp_path):
     study = f"""
     defaults = {{ model = "resnet18", size = 32, precision = "fp32", batch-size = 8, epochs = 2 }}

@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 from torchvision.transforms import functional
 
 import cgfast
+from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError
 from cgfast.evaluation.calibration import read_validation
 from cgfast.evaluation.history import read_history
@@ -87,11 +88,36 @@ def test_the_head_is_ridge_regression_on_the_class_tokens(toy, vit, tmp_path):
 def test_the_temperature_is_set_on_other_sources(sources, vit, tmp_path):
     """Recognising a source must not pass for confidence."""
     anonymous = write(sources.with_name("anonymous.csv"), sources.read_text().replace("source", "origin", 1))
-    by_source, by_image = (cgfast.train.linear(data, tmp_path / data.stem, **vit).path for data in (sources, anonymous))
-    assert (
-        read_card(by_source / "model.safetensors").temperature
-        > 2 * read_card(by_image / "model.safetensors").temperature
-    )
+    by_source, by_image = (cgfast.train.linear(data, tmp_path / data.stem, **vit) for data in (sources, anonymous))
+    assert by_source.metrics["val_accuracy"] < by_image.metrics["val_accuracy"]
+    assert cgfast.Detector.load(by_source).temperature > cgfast.Detector.load(by_image).temperature
+
+
+def test_images_that_the_backbone_has_learnt_calibrate_nothing(sources, vit, tmp_path):
+    first = cgfast.train.finetune(sources, tmp_path / "first", epochs=1, **vit)
+    second = cgfast.train.linear(sources, tmp_path / "second", **vit | {"init": first})
+    assert "val_accuracy" not in second.metrics and cgfast.Detector.load(second).temperature is None
+
+
+def test_every_class_has_its_share_of_degraded_copies(sources):
+    paths = sorted(sources.parent.glob("*.png"))
+    rows = [f"{path.name},{'cg' if number % 3 else 'photo'}" for number, path in enumerate(paths)]
+    data = cgfast.open_dataset(write(sources.with_name("in-turns.csv"), "\n".join(["path,label", *rows])))
+    assert np.bincount(data.labels[list(features.degraded_samples_of(Subset.whole(data)))]).tolist() == [11, 5]
+
+
+def test_a_loaded_detector_does_not_follow_its_file(toy, vit, tmp_path):
+    detector = cgfast.Detector.load(cgfast.train.linear(toy / "train.beton", tmp_path, **vit), precision="fp32")
+    before = detector.predict(picture(0))
+    with detector.folder.model.open("r+b") as file:
+        file.write(bytes(detector.folder.model.stat().st_size))
+    assert detector.predict(picture(0)) == before
+
+
+def test_clips_weights_from_a_file_get_its_activation(vit, monkeypatch):
+    monkeypatch.setattr(backbone, "read_backbone", lambda path, model: (model, {}))
+    found = backbone.load_backbone(str(vit["init"]), "timm:vit_base_patch16_clip_224.openai")
+    assert found.architecture == "timm:vit_base_patch16_clip_quickgelu_224.openai"
 
 
 def test_folds_compute_each_feature_once_and_store_one_backbone(sources, vit, tmp_path, monkeypatch):
@@ -109,9 +135,15 @@ def test_folds_compute_each_feature_once_and_store_one_backbone(sources, vit, tm
     assert judged.probabilities["cg"] == pytest.approx(float(first["cg"]), abs=1e-4)
     assert cgfast.train.linear(sources, tmp_path / "next", **vit | {"init": fold}).path.exists()
 
+    with pytest.raises(CgfastError, match="choose one of the runs"):
+        cgfast.train.linear(sources, tmp_path / "last", init=out)
+
+    RunFolder(out).backbone.unlink()
+    cgfast.train.linear(sources, out, folds=3, group_by="source", **vit)
+    assert cgfast.Detector.load(fold).classes == ["cg", "photo"]
     with pytest.raises(CgfastError, match=r"backbone\.safetensors is missing"):
         cgfast.Detector.load(shutil.copytree(fold, tmp_path / "moved"))
-    safetensors.torch.save_file({"other": torch.ones(1)}, out / "backbone.safetensors")
+    safetensors.torch.save_file({"other": torch.ones(1)}, out / "folds-backbone.safetensors")
     with pytest.raises(CgfastError, match="not the backbone"):
         cgfast.Detector.load(fold)
 

@@ -24,6 +24,7 @@ from cgfast.train.settings import Settings
 from tests.helpers import TINY, equal, finish, picture, python, weights, write
 
 
+@pytest.mark.full
 def test_the_functions_do_what_the_commands_do_and_leave_the_process_as_it_was(toy, tmp_path, cli, capsys, caplog):
     data, task = cgfast.open_dataset(toy / "train.beton"), PretextTask("none,blur,noise")
     state, threads = torch.get_rng_state(), torch.get_num_threads()

@@ -27,6 +27,7 @@ def train(cli, toy, tmp_path):
     return run
 
 
+@pytest.mark.full
 def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, toy):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -67,7 +68,7 @@ def test_a_pretext_run_leaves_weights_metrics_and_curves(train, tmp_path, cli, t
 @pytest.mark.parametrize(
     ("stage", "flags"),
     [
-        ("pretext", "--recipe fast --crops 2 --start-size 16 --precision auto"),
+        pytest.param("pretext", "--recipe fast --crops 2 --start-size 16 --precision auto", marks=pytest.mark.full),
         pytest.param("pretext", "--recipe fast --precision auto", marks=pytest.mark.full),
         ("linear", "--recipe paper"),
         pytest.param("finetune", "--init scratch --accumulate 2", marks=pytest.mark.full),

@@ -1,7 +1,7 @@
 """A setting is applied or refused, never ignored."""
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from pkgutil import resolve_name
 
 import pytest
@@ -42,12 +42,14 @@ TWO_VALUES = {
 def test_every_option_and_override_changes_the_plan_or_is_refused_by_name(toy):
     assert TWO_VALUES.keys() == {field.name for group in (MethodOptions, RecipeOverrides) for field in fields(group)}
     start = InitialWeights("some", "resnet18", {}, TrainingHistory())
-    inputs = Inputs(Subset.whole(cgfast.open_dataset(toy / "train.beton")), None, start)
+    resnet = Inputs(Subset.whole(cgfast.open_dataset(toy / "train.beton")), None, start)
+    vit = replace(resnet, start=replace(start, architecture='timm:test_vit{"depth":3,"patch_size":8}'))
     kinds = [("pretext", {"method": name}, place) for name, place in PRETEXT_METHODS.items()]
     kinds += [(stage, {}, place) for stage, place in DOWNSTREAM_METHODS.items()]
     applied = set()
     for stage, method, place in kinds:
         for recipe in resolve_name(place).recipes:
+            inputs = vit if recipe == "foundation" else resnet
             for name, values in TWO_VALUES.items():
                 rate = {"learning_rate": 0.1} if name == "optimizer" else {}
                 try:
