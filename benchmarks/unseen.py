@@ -26,6 +26,7 @@ from cgfast.data.subsets import Subset
 from cgfast.evaluation.calibration import with_temperature
 from cgfast.evaluation.metrics import measure
 from cgfast.machine import keep_freed_memory
+from cgfast.runs.backbone import DEFAULT_FOUNDATION
 from cgfast.runs.model_file import read_file
 from cgfast.train.features import Features, Sample
 from cgfast.train.probe import score_features
@@ -38,10 +39,12 @@ KNOWN: dict[tuple[object, ...], np.ndarray] = {}
 
 
 def remembering_features() -> Any:
-    """All the runs have one backbone and no seed changes a feature, so only the first needs to compute them."""
+    """No seed changes a feature of the published backbone, so only the first run needs to compute them."""
     compute = Features.compute
 
     def remember(features: Features, samples: list[Sample]) -> list[np.ndarray]:
+        if features.plan.start.name != DEFAULT_FOUNDATION:
+            return compute(features, samples)
         keys = [(each.data.paths[each.number], each.number, each.is_degraded) for each in samples]
         if missing := {key: sample for key, sample in zip(keys, samples, strict=True) if key not in KNOWN}:
             KNOWN.update(zip(missing, compute(features, list(missing.values())), strict=True))

@@ -97,14 +97,14 @@ class Predict:
         failures = 0
         for number, prediction in enumerate(predictions):
             if number == 0:  # not sooner, so that a refusal prints no header
+                if detector.card.about and not (self.json or self.csv):
+                    note(detector.card.about[0])
                 self._show_header(detector.classes, widths)
             if prediction.error:
                 failures += 1
                 note(f"cgfast: {prediction.path}: {prediction.error}")
             else:
                 self._show_row(prediction, widths)
-        if detector.card.about and not (self.json or self.csv):
-            note(detector.card.about[0])
         return 1 if failures else 0
 
     def _show_header(self, classes: list[str], widths: list[int]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from cgfast.data.subsets import Subset
 from cgfast.train.claim import Claim
 from cgfast.train.compiling import Preparation, choose_preparation
-from cgfast.train.features import Sample, degraded_samples_of, samples_of
+from cgfast.train.features import Sample, samples_of, samples_of_probe
 from cgfast.train.plan import DescentPlan, Plan, ProbePlan
 from cgfast.train.recording import record_of
 from cgfast.train.rehearsal import Pace, Rehearsal, rehearsal_of
@@ -51,20 +51,18 @@ class Work:
     @property
     def probed(self) -> list[Sample]:
         """Those whose features it needs."""
-        plan, probe = self.plan, self.plan.probe
-        if probe is None or self.first_step:
-            return []
-        tested = samples_of(self.tested) if self.tested and isinstance(plan, ProbePlan) else []
-        return [*samples_of(plan.train), *tested, *(degraded_samples_of(plan.train).values() if probe.degrade else ())]
+        tested = samples_of(self.tested) if self.tested and isinstance(self.plan, ProbePlan) else []
+        return [] if self.first_step else [*samples_of_probe(self.plan), *tested]
 
     def seconds(self, pace: Pace) -> float:
-        """Without the probe's features, which folds share."""
+        """Without the starting weights' features, which folds share."""
         plan, scoring_s = self.plan, sum(map(len, self.scored)) * pace.scored_image_s
         if not isinstance(plan, DescentPlan):
             return scoring_s
         validations = (plan.stop - 1) // plan.steps_a_validation - self.first_step // plan.steps_a_validation + 1
         validating_s = validations * len(plan.validation or ()) * pace.validation_image_s
-        return pace.steps_s(self.first_step, plan.stop, plan.steps) + validating_s + scoring_s
+        refitting_s = len(samples_of_probe(plan)) * pace.probe_image_s if plan.stop == plan.steps else 0
+        return pace.steps_s(self.first_step, plan.stop, plan.steps) + validating_s + refitting_s + scoring_s
 
 
 @dataclass(frozen=True)

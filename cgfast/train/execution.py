@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from cgfast.evaluation.calibration import fit_temperature, with_temperature
 from cgfast.evaluation.cross_validation import FoldResults, cross_validate
 from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.scoring import score_images
-from cgfast.models.network import Weights
+from cgfast.models.network import Weights, backbone_only
 from cgfast.runs.curves import draw_curves
 from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import MetricsLog
@@ -67,7 +68,17 @@ def _descend(plan: DescentPlan, claim: Claim, features: Features) -> None:
     loop = Loop(plan, claim, partial(_calibrated_head, plan, features))
     loop.run()
     plan.ranks.from_leader(lambda: draw_curves(claim.folder))
-    plan.ranks.from_leader(lambda: finish(plan, claim, loop.stepper.objective.result().weights(), loop.step))
+    plan.ranks.from_leader(lambda: finish(plan, claim, _final_weights(plan, loop), loop.step))
+
+
+def _final_weights(plan: DescentPlan, loop: Loop) -> Weights:
+    """A run that began with a probe ends with one: a head that learnt from random crops leans to one class when it
+    is given the crops of scoring."""
+    weights = loop.stepper.objective.result().weights()
+    if not plan.probe or loop.step < plan.steps:
+        return weights
+    tuned = replace(plan, start=replace(plan.start, name="the tuned backbone", weights=backbone_only(weights)))
+    return {**weights, **_calibrated_head(tuned, Features(tuned))}
 
 
 def _probe(plan: ProbePlan, claim: Claim, features: Features, is_fold: bool) -> None:

@@ -49,17 +49,24 @@ def degraded_samples_of(images: Subset) -> dict[int, Sample]:
     return {place: Sample(images.data, int(images.indices[place]), is_degraded=True) for place in places}
 
 
+def samples_of_probe(plan: Plan) -> list[Sample]:
+    """All that its probe is fitted to, if it has one."""
+    if plan.probe is None:
+        return []
+    return [*samples_of(plan.train), *(degraded_samples_of(plan.train).values() if plan.probe.degrade else ())]
+
+
 class Features:
     """For the plans of one run or of its folds, which have the same starting weights and views."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+        self.plan = plan
         self._known: dict[Sample, np.ndarray] = {}
 
     @cached_property
     def weights(self) -> Weights:
         """With a head that is still to be fitted."""
-        plan = self._plan
+        plan = self.plan
         torch.manual_seed(plan.seed)
         return plan.start.network(len(plan.classes), blocks=plan.recipe.blocks or ()).weights()
 
@@ -69,7 +76,7 @@ class Features:
 
     @cached_property
     def _frozen(self) -> Frozen:
-        plan, blocks, exact = self._plan, self._plan.recipe.blocks or (), not self._plan.is_dtype_automatic
+        plan, blocks, exact = self.plan, self.plan.recipe.blocks or (), not self.plan.is_dtype_automatic
         return Frozen(plan.start.architecture, self.weights, plan.ranks.device, plan.dtype, blocks, exact)
 
     def of(self, images: Subset) -> list[np.ndarray]:
@@ -88,7 +95,7 @@ class Features:
 
     def compute(self, samples: list[Sample]) -> list[np.ndarray]:
         """Anew, whatever is known."""
-        plan, recipe, frozen = self._plan, self._plan.probe, self._frozen
+        plan, recipe, frozen = self.plan, self.plan.probe, self._frozen
         assert recipe is not None
 
         def views(sample: Sample) -> tuple[None, np.ndarray]:

@@ -72,7 +72,7 @@ class Plan:
 
     @property
     def probe(self) -> ProbeRecipe | None:
-        """The one that it fits, as its whole model or to start from."""
+        """The one that it fits, as its whole model or before and after its descent."""
         recipe = self.recipe
         if isinstance(recipe, ProbeRecipe):
             return recipe

@@ -76,7 +76,7 @@ class Recipe:
     blocks: tuple[int, ...] | None = None
     """As for a probe."""
     probe_first: bool = False
-    """Whether the head starts as a fitted and calibrated probe."""
+    """Whether the head starts as a fitted and calibrated probe, and is fitted so again at the end."""
 
     @property
     def images_a_step(self) -> int:

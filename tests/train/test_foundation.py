@@ -15,6 +15,7 @@ import cgfast
 from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError
 from cgfast.evaluation.calibration import read_validation
+from cgfast.evaluation.export import export_run
 from cgfast.evaluation.history import read_history
 from cgfast.loading.views import views_of
 from cgfast.models.network import Network, backbone_only
@@ -151,7 +152,7 @@ def test_folds_compute_each_feature_once_and_store_one_backbone(sources, vit, tm
 def test_fine_tuning_starts_as_the_probe_and_moves_only_late_blocks(toy, vit, tmp_path):
     data, brief = toy / "train.beton", {"epochs": 2, "batch_size": 16}
     probe = cgfast.train.linear(data, tmp_path / "probe", **vit)
-    still = cgfast.train.finetune(data, tmp_path / "still", learning_rate=0, **brief, **vit)
+    still = cgfast.train.finetune(data, tmp_path / "still", learning_rate=0, max_steps=1, **brief, **vit)
     verdicts = [cgfast.evaluate(run, toy / "test.beton").verdicts.probabilities for run in (probe, still)]
     assert np.allclose(*verdicts, atol=1e-4)
 
@@ -161,6 +162,16 @@ def test_fine_tuning_starts_as_the_probe_and_moves_only_late_blocks(toy, vit, tm
     assert all(torch.equal(value, resumed[key]) for key, value in whole.items())
     moved = [key for key, value in safetensors.torch.load_file(vit["init"]).items() if not value.equal(whole[key])]
     assert {key.split(".")[1] for key in moved} == {str(card.blocks[-1] - 2), str(card.blocks[-1] - 1)}
+
+
+def test_fine_tuning_ends_with_a_probe_of_the_tuned_backbone(toy, vit, tmp_path):
+    tuned = cgfast.train.finetune(toy / "train.beton", tmp_path / "tuned", epochs=1, learning_rate=0.01, **vit)
+    export_run(tuned.path, tmp_path / "tuned.safetensors")
+    probe = cgfast.train.linear(
+        toy / "train.beton", tmp_path / "probe", **vit | {"init": tmp_path / "tuned.safetensors"}
+    )
+    verdicts = [cgfast.evaluate(run, toy / "test.beton").verdicts.probabilities for run in (probe, tuned)]
+    assert np.allclose(*verdicts, atol=1e-4)
 
 
 def test_the_recipe_refuses_other_backbones(toy, tmp_path):
