@@ -15,10 +15,9 @@ from cgfast.evaluation.detector import Detector
 from cgfast.evaluation.scoring import score_images
 from cgfast.models.network import Weights, backbone_only
 from cgfast.runs.curves import draw_curves
-from cgfast.runs.folder import RunFolder
 from cgfast.runs.metrics import MetricsLog
 from cgfast.runs.model_file import read_file
-from cgfast.runs.shared_backbone import share_between_folds
+from cgfast.runs.shared_backbone import checksum_of, share_between_folds
 from cgfast.train.claim import Claim
 from cgfast.train.features import Features
 from cgfast.train.finish import finish
@@ -56,12 +55,13 @@ def execute_folds(folds: Sequence[Fold], plans: Sequence[Plan], claims: Sequence
 
 
 def _score_fold(plan: Plan, claim: Claim, tests: Subset, features: Features) -> np.ndarray:
-    if not isinstance(plan, ProbePlan):
-        return score_images(Detector.load(claim.folder.path, plan.ranks.device), tests)
-    head, card = read_file(claim.folder.model)
-    if card.backbone and not RunFolder(claim.folder.path.parent).backbone.exists():  # lost since the fold finished
-        share_between_folds(features.backbone, claim.folder)
-    return with_temperature(score_features(features.of(tests), head), card.temperature)
+    """From the features, unless the fold has a backbone of its own."""
+    if isinstance(plan, ProbePlan):
+        head, card = read_file(claim.folder.model)
+        if card.backbone and card.backbone.checksum == checksum_of(features.backbone):
+            share_between_folds(features.backbone, claim.folder)  # in case it was lost after the fold had finished
+            return with_temperature(score_features(features.of(tests), head), card.temperature)
+    return score_images(Detector.load(claim.folder.path, plan.ranks.device), tests)
 
 
 def _descend(plan: DescentPlan, claim: Claim, features: Features) -> None:

@@ -174,6 +174,15 @@ def test_fine_tuning_ends_with_a_probe_of_the_tuned_backbone(toy, vit, tmp_path)
     assert np.allclose(*verdicts, atol=1e-4)
 
 
+@pytest.mark.gpu
+def test_on_cuda_it_gives_the_cpus_detector(toy, vit, tmp_path):
+    found = []
+    for device in ("cpu", "cuda"):
+        run = cgfast.train.finetune(toy / "test.beton", tmp_path / device, epochs=1, **vit | {"device": device})
+        found.append(cgfast.Detector.load(run, device).predict(toy / "val/cg/00.jpg")[0].probabilities["cg"])
+    assert found[0] == pytest.approx(found[1], abs=0.01)
+
+
 def test_the_recipe_refuses_other_backbones(toy, tmp_path):
     for model in (TINY["model"], VIT):
         with pytest.raises(CgfastError, match="needs a pretrained ViT"):
