@@ -5,7 +5,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
@@ -59,6 +59,7 @@ def one_strip(body, tags):
         }
     ),
 )
+@example(photometric="minisblack", extras=(0, 0), depth=8, layout={})
 def test_every_layout_gives_the_picture(photometric, extras, depth, layout):
     channels = {"rgb": 3, "separated": 4}.get(photometric, 1)
     samples = np.random.default_rng(0).random((21, 35, channels + len(extras)))
@@ -75,8 +76,12 @@ def test_every_layout_gives_the_picture(photometric, extras, depth, layout):
         colour *= samples[..., place, None]
     expected = np.broadcast_to(np.rint(255 * (light * alpha + 1 - alpha)), (21, 35, 3))
     stored = np.rint(samples * (2**depth - 1)).astype(f"u{depth // 8}")
-    pixels = decode(tiff(stored, photometric, extrasamples=extras, **layout)).pixels
-    assert distance(pixels, expected) <= (3 if 1 in extras else 2)
+    data = tiff(stored, photometric, extrasamples=extras, **layout)
+    if (photometric, extras) == ("minisblack", (0, 0)):  # it may as well be RGB with a wrong tag
+        with pytest.raises(BadImageError, match="3 channels that are marked as grey"):
+            decode(data)
+    else:
+        assert distance(decode(data).pixels, expected) <= (3 if 1 in extras else 2)
 
 
 @pytest.mark.parametrize("planar", [False, True])
