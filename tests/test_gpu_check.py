@@ -31,6 +31,10 @@ def test_it_goes_on_past_a_failure_and_a_hang_and_saves_as_it_goes(tmp_path, mon
     assert "ZeroDivisionError" in results["fails"]["output"] and results["works"]["results"] == MEASURED
     assert "| mixed | cgfast | 5,000 |" in (tmp_path / "gpu-check.md").read_text()
 
+    monkeypatch.setattr(sys, "argv", ["gpu_check", "--pack=none", "--only", "works"])
+    assert gpu_check.main() == 0
+    assert json.loads((tmp_path / "gpu-check.json").read_text())["fails"] == results["fails"]
+
 
 def test_its_steps_fit_ten_minutes_and_their_commands_parse(tmp_path):
     steps = gpu_check.steps(tmp_path).values()

@@ -3,8 +3,8 @@
     python tools/gpu_check.py [--out gpu-check.json] [--data PHOTOS] [--only NAME ...]
 
 It works from a checkout, with no network: wheels and images come from the folder that tools/gpu_pack.py wrote. After
-each step it writes --out and, beside it, a .md file with tables for docs/results.md. Under the stand-in driver it
-rehearses at toy sizes, and its rates mean nothing.
+each step it writes --out and, beside it, a .md file with tables for docs/results.md. With --only, the other steps in
+--out are kept. Under the stand-in driver it rehearses at toy sizes, and its rates mean nothing.
 """
 
 import argparse
@@ -37,7 +37,8 @@ class Step(NamedTuple):
 
 
 def steps(pack: Path, own_photos: Path | None = None) -> dict[str, Step]:
-    tests = ["-m", "pytest", "-q", "-m", "gpu", "--full", "--tb=short", "-p", "no:cacheprovider"]
+    tests = ["-m", "pytest", "-q", "-m", "gpu", "--full", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider"]
+    tests += ["--disable-warnings"]
     tests += (
         ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") or any(pack.glob("wheels/pytest_xdist*")) else []
     )
@@ -45,7 +46,7 @@ def steps(pack: Path, own_photos: Path | None = None) -> dict[str, Step]:
     kernel_tests = [ROOT / "tests/manipulations", ROOT / "tests/train/test_methods.py"]
     marked = [path for path in sorted(ROOT.glob("tests/*/test_*.py")) if "mark.gpu" in path.read_text("utf-8")]
     other_tests = [path for path in marked if not any(map(path.is_relative_to, kernel_tests))]
-    common = ["--device", "cuda", "--rounds", "1", *(["--batch-size", "4"] if REHEARSING else [])]
+    common = ["--device", "cuda", *(["--rounds", "1", "--batch-size", "4"] if REHEARSING else [])]
     bench = ["-m", "cgfast", "bench", "--json", *common]
     bench += ["--size", "32", "--model", "timm:test_resnet"] if REHEARSING else []
     large_batch = [] if REHEARSING else ["--batch-size", "1024"]
@@ -56,14 +57,14 @@ def steps(pack: Path, own_photos: Path | None = None) -> dict[str, Step]:
         photos, converted = (["--data", str(pack / name)] for name in ("data/photos", "photos.beton"))
         both = [*photos, "--converted", converted[1]]
     return {
-        "kernel tests": Step(60, [*tests, *map(str, kernel_tests)]),
+        "kernel tests": Step(85, [*tests, *map(str, kernel_tests)]),
         "manipulations": Step(45, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.2"]),
         "training, eager": Step(45, [*bench, "train", *converted, "--compile", "off"]),
-        "other tests": Step(110, [*tests, *map(str, other_tests)]),
-        "training, compiled": Step(120, [*bench, "train", *converted, "--compile", "on"]),
-        "training, graphs": Step(70, [*bench, "train", *converted, "--compile", "graphs"]),
-        "loader": Step(30, [*bench, "loader", *both]),
-        "training against a plain script": Step(90, ["-m", "benchmarks.train", *common, *both]),
+        "other tests": Step(85, [*tests, *map(str, other_tests)]),
+        "training, compiled": Step(70, [*bench, "train", *converted, "--compile", "on"]),
+        "training, graphs": Step(65, [*bench, "train", *converted, "--compile", "graphs"]),
+        "loader": Step(50, [*bench, "loader", *both]),
+        "training against a plain script": Step(125, ["-m", "benchmarks.train", *common, "--rounds", "1", *both]),
     }
 
 
@@ -113,7 +114,9 @@ def as_markdown(results: dict[str, Result]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def run_all(chosen: dict[str, Step], deadline: float, environment: dict[str, str], out: Path) -> dict[str, Result]:
+def run_all(
+    chosen: dict[str, Step], earlier: dict[str, Result], deadline: float, environment: dict[str, str], out: Path
+) -> dict[str, Result]:
     results = {}
     shares_left = sum(step.share for step in chosen.values())
     for name, step in chosen.items():
@@ -126,8 +129,8 @@ def run_all(chosen: dict[str, Step], deadline: float, environment: dict[str, str
         print(f"{name}: {result['status']}", flush=True)
         if result["status"] != "passed":
             print(result.get("output", "")[-1200:], flush=True)
-        out.write_text(json.dumps(results, indent=2) + "\n")
-        out.with_suffix(".md").write_text(as_markdown(results))
+        out.write_text(json.dumps(earlier | results, indent=2) + "\n")
+        out.with_suffix(".md").write_text(as_markdown(earlier | results))
     return results
 
 
@@ -156,8 +159,9 @@ def main() -> int:
     if args.out.suffix != ".json":
         parser.error("--out must end in .json")
     args.out.parent.mkdir(parents=True, exist_ok=True)
+    earlier = json.loads(args.out.read_text()) if args.only and args.out.exists() else {}
     with tempfile.TemporaryDirectory() as site:
-        results = run_all(chosen, deadline, environment_with(pack, site), args.out)
+        results = run_all(chosen, earlier, deadline, environment_with(pack, site), args.out)
     return int(any(result["status"] != "passed" for result in results.values()))
 
 
