@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import zlib
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,28 +12,67 @@ import torch
 
 from cgfast.cli import main
 from cgfast.data.jpeg import tiles
+from cgfast.machine import collect_garbage_rarely, cores
 from tests.helpers import SHARED, STAND_IN, write_classes
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
-if find_spec("hypothesis"):
+MAX_WORKERS = 4
+"""Each imports torch, compiles the kernels and trains the shared detector, so more gain little."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that need real data, FFCV and DALI")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Not in `addopts`, which would fail on a GPU image without pytest-xdist."""
+    if config.pluginmanager.hasplugin("xdist") and not hasattr(config, "workerinput"):
+        if config.option.numprocesses is None and workers_pay_off(config):
+            config.option.numprocesses = min(cores(), MAX_WORKERS)
+            if config.option.dist == "no":
+                config.option.dist = "worksteal"  # long stretches of neighbours, which share their module's fixtures
+        if config.option.numprocesses:
+            os.environ.setdefault("OMP_NUM_THREADS", "1")
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning would take another worker's core
+    return (yield)
+
+
+def workers_pay_off(config):
+    """Named files, the debugger, -s and the stand-in driver get one process, unless -n says otherwise."""
+    is_watched = config.option.usepdb or config.option.capture == "no"
+    names_files = any(".py" in Path(argument).name or "::" in argument for argument in config.option.file_or_dir)
+    return cores() > 1 and not (is_watched or names_files or STAND_IN)
+
+
+def pytest_configure(config):
+    collect_garbage_rarely()  # as the first command would, but in time for the imports
+    if find_spec("hypothesis"):
+        fix_examples(seed=config.getoption("--hypothesis-seed", None))
+
+
+def fix_examples(seed):
+    """Hypothesis's examples are to depend only on the test, on its own version and on --hypothesis-seed."""
     from hypothesis import HealthCheck, settings
 
     settings.register_profile(
         "quick",
         max_examples=40,
-        derandomize=True,
+        derandomize=seed is None,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
     settings.load_profile("quick")
+    # Even when derandomised, it draws literals from the source of whichever of our modules have been imported, and no
+    # setting turns that off. tests/test_suite.py fails if this private name stops doing so.
+    with suppress(ImportError):  # a GPU image may have a version from before that
+        from hypothesis.internal.conjecture import providers
 
-
-def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the tests that need real data, FFCV and DALI")
+        providers.is_local_module_file = lambda path: False
 
 
 def pytest_runtest_setup(item):
@@ -41,6 +82,16 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the stand-in driver's --count")
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("needs --full")
+    # Random weights must not depend on the tests that ran before, nor equal those of a fixture made for another test.
+    torch.manual_seed(zlib.crc32(item.nodeid.encode()))
+
+
+@pytest.fixture(autouse=True)
+def threads_as_they_were():
+    """The benchmarks set them for the whole process."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,6 +107,12 @@ def no_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
+
+
+@pytest.fixture
+def two_threads(threads_as_they_were):
+    """A worker has one, and scoring takes another path with several."""
+    torch.set_num_threads(2)
 
 
 @pytest.fixture
@@ -108,5 +165,7 @@ def toy(tmp_path_factory):
 def detector_run(toy):
     flags = "--init scratch --model resnet18 --size 32 --batch-size 16 --epochs 12 --precision fp32 --compile off"
     places = ["--data", toy / "train.beton", "--val-data", toy / "val.beton", "--out", toy / "detector"]
-    assert main(["train", "finetune", *flags.split(), *map(str, places)]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends.mkldnn, "enabled", False)  # on images this small it takes twice as long
+        assert main(["train", "finetune", *flags.split(), *map(str, places)]) == 0
     return toy / "detector"

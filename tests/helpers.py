@@ -4,7 +4,10 @@ import io
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -68,12 +71,34 @@ def need_triton(device):
     pytest.importorskip("triton")
     if device == "cpu" and torch.cuda.is_available():
         pytest.skip("the interpreter is off where there is a GPU")
+    if device == "cpu" or STAND_IN:
+        hasten_the_interpreter()
+
+
+@cache
+def hasten_the_interpreter():
+    """Spare it two kinds of work that change no value and take nearly half its time."""
+    from triton.runtime import interpreter
+
+    # It works out whether each integer operation overflows, but looks at the answer only when debugging.
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=builder.options.debug)
+
+    # It patches triton.language anew whenever a kernel calls a function. Once for each function and launch will do.
+    launch, patch_language = interpreter.GridExecutor.__call__, interpreter._patch_lang
+
+    def launch_patching_once(*args, **options):
+        with mock.patch.object(interpreter, "_patch_lang", cache(patch_language)):
+            return launch(*args, **options)
+
+    interpreter.GridExecutor.__call__ = launch_patching_once
 
 
 def python(*words, without=(), **options):
     """Start Python in a new process that finds this checkout."""
     environment = {key: value for key, value in os.environ.items() if key not in without}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile cgfast again
     command = [sys.executable, *map(str, words)]
     return subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options

@@ -29,7 +29,7 @@ def table(predictions):
     return np.array([list(each.probabilities.values()) for each in predictions])
 
 
-def test_it_matches_plain_torchvision(detector_run, toy):
+def test_it_matches_plain_torchvision(two_threads, detector_run, toy):
     model = torchvision.models.resnet18(num_classes=2).eval()
     model.load_state_dict(safetensors.torch.load_file(detector_run / "model.safetensors"))
     steps = (
@@ -44,7 +44,7 @@ def test_it_matches_plain_torchvision(detector_run, toy):
     assert np.allclose(table(ours.predict(files)), (logits / (ours.temperature or 1)).softmax(1), atol=0.01)
 
 
-def test_every_kind_of_input_and_evaluate_agree(detector, toy):
+def test_every_kind_of_input_and_evaluate_agree(two_threads, detector, toy):
     files = sorted((toy / "test").glob("*/*"))
     outcome = evaluate(detector, cgfast.open_dataset(toy / "test.beton"))
     assert outcome.accuracy > 0.9 and outcome.calibrated

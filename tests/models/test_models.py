@@ -29,7 +29,7 @@ CPU = torch.device("cpu")
         ("timm:test_resnet", (6, 3, 32, 32)),
     ],
 )
-def test_the_frozen_network_computes_the_same(architecture, shape):
+def test_the_frozen_network_computes_the_same(two_threads, architecture, shape):
     torch.manual_seed(0)
     crops, network = torch.randint(0, 256, shape, dtype=torch.uint8), Network(architecture, 3).requires_grad_(False)
     for layer in network.modules():

@@ -25,7 +25,10 @@ from tests.helpers import TINY, equal, finish, picture, python, weights, write
 
 
 @pytest.mark.full
-def test_the_functions_do_what_the_commands_do_and_leave_the_process_as_it_was(toy, tmp_path, cli, capsys, caplog):
+def test_the_functions_do_what_the_commands_do_and_leave_the_process_as_it_was(
+    toy, tmp_path, cli, capsys, caplog, monkeypatch
+):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # so that training does change the threads
     data, task = cgfast.open_dataset(toy / "train.beton"), PretextTask("none,blur,noise")
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     with caplog.at_level(logging.INFO, "cgfast"), torch.no_grad():

@@ -79,7 +79,9 @@ def test_ranks_train_the_same_model_as_one_process(toy, tmp_path, cli):
 def test_signals_and_kills_lose_nothing(toy, tmp_path, ranks):
     def start(out, *more):
         words = command(toy, out, "--epochs", 8, *more)
-        return torchrun(ranks, *words) if ranks > 1 else python("-m", "cgfast", "train", *words)
+        if ranks > 1:
+            return torchrun(ranks, *words)
+        return python("-m", "cgfast", "train", *words, without=["OMP_NUM_THREADS"])  # on every core
 
     finish(start(tmp_path / "whole"))
     run = tmp_path / "broken"
