@@ -25,7 +25,10 @@ def test_each_suite_runs(cli, toy, suite):
 @pytest.mark.parametrize(
     ("suite", "peers"), [("convert", ["FFCV"]), ("loader", ["FFCV", "DALI", "Pillow"]), ("manipulations", PEERS)]
 )
-def test_installed_peers_take_part(suite, peers):
+def test_installed_peers_take_part(suite, peers, tmp_path, monkeypatch):
+    if suite == "loader":  # most of its time would go into optimising FFCV's pipelines
+        monkeypatch.setenv("NUMBA_OPT", "0")
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))  # no real run may find these slow kernels
     output = finish(python("-m", "cgfast", "bench", suite, *QUICK))
     assert all(peer in output for peer in peers)
 
