@@ -39,8 +39,9 @@ class Compiled:
     """Calls a model compiled. If compiling fails, it says so once and goes on with the plain model."""
 
     def __init__(self, model: nn.Module, graphs: bool, say: Callable[[str], None]) -> None:
-        self._model, self._mode, self._say = model, "reduce-overhead" if graphs else None, say
+        self._model, self._graphs, self._say = model, graphs, say
         self._compiled: Any = None
+        self._shape: torch.Size | None = None
         self._failed = False
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
@@ -57,9 +58,18 @@ class Compiled:
         self._say(f"torch.compile does not work here ({reason}); going on without it")
         return outputs
 
+    def release_graphs(self) -> None:
+        """CUDA graphs keep a step's memory to themselves for as long as Dynamo has their code."""
+        if self._graphs and self._compiled is not None:
+            self._compiled = None
+            torch.compiler.reset()
+
     def _call_compiled(self, inputs: tuple[torch.Tensor, ...]) -> Any:
+        if inputs[0].shape != self._shape:  # crops only grow, so the smaller graphs are done with
+            self.release_graphs()
+            self._shape = inputs[0].shape
         if self._compiled is None:
-            self._compiled = torch.compile(self._model, dynamic=False, mode=self._mode)
+            self._compiled = torch.compile(self._model, dynamic=False, mode="reduce-overhead" if self._graphs else None)
         # With autocast in the backward pass, the float32 heads and losses would get half gradients.
         with torch._dynamo.config.patch(_LIMITS), torch._functorch.config.patch(backward_pass_autocast="off"):
             return self._compiled(*inputs)

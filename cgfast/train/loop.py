@@ -52,7 +52,7 @@ class Loop:
         recipe, stop, images = self._plan.recipe, self._plan.stepping.stop, self._plan.recipe.batch_size
         batches = self._loader.steps(self.step, stop, lambda step: recipe.size_at(step, self._plan.steps))
         progress = Progress("training", stop * images, self.step * images, self._ranks.leads)
-        with self._cleanup, self._interruptions, progress, closing(batches):
+        with self._cleanup, self._interruptions, progress, closing(batches), closing(self.stepper):
             self._logged_at = time.perf_counter()
             if self.step == stop:  # stopped last time while it validated
                 self._open_folder()

@@ -139,6 +139,7 @@ class DescentRehearsal(Rehearsal):
                 phases.append(Phase(start, end, step_s))
                 warm_up_s += max(0.0, first_s - WARM_UP_STEPS * step_s)
         validation_image_s = self._image_s(self._validate, plan.validation, together=True) if plan.validation else 0.0
+        self._stepper.close()
         return Pace(phases, warm_up_s, validation_image_s, self._probe_image_s(), scored_image_s)
 
     def _step_s(self, step: int) -> tuple[float, float]:

@@ -82,6 +82,11 @@ class Stepper:
             self._model = Compiled(self._distributed or self.objective, mode == "graphs", self.ranks.warn_for_itself)
         self._is_prepared = True
 
+    def close(self) -> None:
+        """Give back the memory that only steps can use."""
+        if isinstance(self._model, Compiled):
+            self._model.release_graphs()
+
     def state(self, step: int, seconds: float) -> Checkpoint:
         optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
         return Checkpoint(step, seconds, self.objective.state_dict(), optimizers, self._scaler.state_dict())

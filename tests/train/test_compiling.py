@@ -48,17 +48,22 @@ def test_a_fault_of_the_model_is_not_blamed_on_compiling(without_code_generation
     ("settings", "device", "crops", "mode"),
     [
         ({}, "cuda", 13_000_000, "on"),
+        ({"ranks": 2}, "cuda", 13_000_000, "on"),
+        ({"accumulate": 2}, "cuda", 13_000_000, "on"),
         ({}, "cuda", 20_000, "off"),
         ({}, "cpu", 13_000_000, "off"),
-        ({"sync_bn": True}, "cuda", 13_000_000, "off"),
-        ({"compile": "graphs"}, "cuda", 10, "graphs"),
+        ({"sync_bn": True, "ranks": 2}, "cuda", 13_000_000, "off"),
+        ({"compile": "graphs", "ranks": 2}, "cuda", 10, "graphs"),
     ],
 )
 def test_auto_compiles_only_long_runs_on_cuda(settings, device, crops, mode):
-    ranks, steps = Ranks(torch.device(device), count=2), crops // 10
+    ranks, steps = Ranks(torch.device(device), count=settings.get("ranks", 1)), crops // 10
     recipe = Recipe(epochs=1, optimizer="sgd", learning_rate=1, batch_size=10, sync_bn=settings.get("sync_bn", False))
-    compiles = choose_compiling(Computing(compile=settings.get("compile", "auto")), recipe, ranks)
-    stepping = Stepping(ranks=ranks, dtype=torch.float32, seed=0, steps=steps, stop=steps, passes=1, compile=compiles)
+    passes = settings.get("accumulate", 1)
+    compiles = choose_compiling(Computing(compile=settings.get("compile", "auto"), accumulate=passes), recipe, ranks)
+    stepping = Stepping(
+        ranks=ranks, dtype=torch.float32, seed=0, steps=steps, stop=steps, passes=passes, compile=compiles
+    )
     assert choose_preparation(stepping, recipe, first_step=0).compile == mode
 
 

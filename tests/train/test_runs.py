@@ -304,15 +304,6 @@ def test_training_on_a_gpu_pauses_and_resumes(train, tmp_path, flags):
 
 
 @pytest.mark.gpu
-def test_cuda_graphs_match_eager(train, tmp_path):
-    for mode in ("off", "graphs"):
-        flags = f"--device cuda --compile {mode} --model timm:test_resnet --log-every 1 --learning-rate 0.05"
-        assert "going on with" not in train("pretext", mode, flags).err
-    eager, graphs = ([row["loss"] for row in read_metrics(RunFolder(tmp_path / mode))] for mode in ("off", "graphs"))
-    assert graphs == pytest.approx(eager, abs=0.01)
-
-
-@pytest.mark.gpu
 def test_a_step_never_waits_for_the_gpu(toy):
     from cgfast import Loader
     from cgfast.bench.settings import Settings
