@@ -1,12 +1,16 @@
 """The pretext task as a plain PyTorch script: ImageFolder, Pillow in DataLoader workers, torchvision's ResNet-50.
 
-Prints its images a second. Arguments: FOLDER DEVICE BATCH_SIZE STEPS fp32|tuned
+Prints its images a second. Arguments: FOLDER DEVICE BATCH_SIZE STEPS fp32|tuned|compiled
+
+"tuned" is bf16 and channels last. "compiled" adds CUDA graphs and fused SGD, and normalises on the device.
 """
 
 import os
 import random
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +20,8 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 CROP = transforms.Compose([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()])
-FINISH = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))])
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+FINISH = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
 WARM_UP = 3
 
 
@@ -49,15 +54,25 @@ MANIPULATIONS = (
 )
 
 
-def sample(image: Image.Image) -> tuple[torch.Tensor, int]:
+def as_bytes(image: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(image))
+
+
+def sample(image: Image.Image, finish: Callable[[Image.Image], torch.Tensor] = FINISH) -> tuple[torch.Tensor, int]:
     label = random.randrange(9)
-    return FINISH(MANIPULATIONS[label](CROP(image))), label
+    return finish(MANIPULATIONS[label](CROP(image))), label
 
 
-def rate(folder: str, device: torch.device, batch_size: int, steps: int, tuned: bool) -> float:
+def warm_up_steps(batch_size: int) -> int:
+    """At a GPU's batch size, enough to use up what the workers prefetched during compiling."""
+    return WARM_UP if batch_size < 256 else 100
+
+
+def rate(folder: str, device: torch.device, batch_size: int, steps: int, tuned: bool, compiled: bool = False) -> float:
+    warm_up = warm_up_steps(batch_size)
     torch.backends.cudnn.benchmark = True
-    dataset = torchvision.datasets.ImageFolder(folder, sample)
-    order = random.choices(range(len(dataset)), k=batch_size * 10 * (WARM_UP + steps))
+    dataset = torchvision.datasets.ImageFolder(folder, partial(sample, finish=as_bytes if compiled else FINISH))
+    order = random.choices(range(len(dataset)), k=batch_size * 10 * (warm_up + steps))
     workers = len(os.sched_getaffinity(0))
     loader = torch.utils.data.DataLoader(
         dataset,
@@ -69,18 +84,23 @@ def rate(folder: str, device: torch.device, batch_size: int, steps: int, tuned: 
     )
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = torchvision.models.resnet50(num_classes=9).to(device, memory_format=layout)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=1e-4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=1e-4, fused=compiled or None)
+    forward = torch.compile(model, mode="reduce-overhead") if compiled else model
+    mean, std = (255 * torch.tensor(each, device=device) for each in (MEAN, STD))
     for step, ((images, labels), _) in enumerate(loader, 1):
-        with torch.autocast(device.type, torch.bfloat16, tuned):
-            logits = model(images.to(device, memory_format=layout, non_blocking=True))
-            loss = torch.nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
         optimizer.zero_grad()
+        images = images.to(device, non_blocking=True)
+        if compiled:
+            images = ((images - mean) / std).permute(0, 3, 1, 2)
+        with torch.autocast(device.type, torch.bfloat16, tuned):
+            logits = forward(images.contiguous(memory_format=layout))
+            loss = torch.nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
         loss.backward()
         optimizer.step()
-        if step == WARM_UP:
+        if step == warm_up:
             loss.item()
             start = time.perf_counter()
-        if step == WARM_UP + steps:
+        if step == warm_up + steps:
             break
     loss.item()
     return steps * batch_size / (time.perf_counter() - start)
@@ -88,4 +108,4 @@ def rate(folder: str, device: torch.device, batch_size: int, steps: int, tuned: 
 
 if __name__ == "__main__":
     folder, device, batch_size, steps, mode = sys.argv[1:]
-    print(rate(folder, torch.device(device), int(batch_size), int(steps), mode == "tuned"))
+    print(rate(folder, torch.device(device), int(batch_size), int(steps), mode != "fp32", mode == "compiled"))
