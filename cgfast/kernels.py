@@ -1,19 +1,65 @@
 """What the Numba kernels of all layers share."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
+
+from cgfast.log import log
+
+
+@cache
+def _say_compiling() -> None:
+    log.warning("compiling kernels for this processor, which takes some seconds; they are kept for later runs")
+
+
+@cache
+def _last_change(folder: Path) -> int:
+    return max(source.stat().st_mtime_ns for source in folder.glob("*.py"))
+
+
+class _Cache(FunctionCache):
+    """Numba notices only changes to a kernel's own file. What it calls lies in that folder, or in this one."""
+
+    def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
+        folders = Path(inspect.getfile(self._py_func)).parent, Path(__file__).parent
+        return *super()._index_key(*arguments), *map(_last_change, folders)
+
+    def load_overload(self, *arguments: Any) -> Any:
+        compiled = super().load_overload(*arguments)
+        if compiled is None:
+            _say_compiling()
+        return compiled
 
 
 def cached(function: Callable[..., Any]) -> Any:
     """Compile a kernel that Python calls. It releases the GIL, and is kept on disk where anything can be written."""
-    compiled = njit(nogil=True, error_model="numpy")(function)
+    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # a read-only container
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
+
+
+class _Inner(CPUDispatcher):
+    def get_call_template(self, kinds: Any, keywords: Any) -> Any:
+        """Numba would compile the function again for each constant that it is called with."""
+        return super().get_call_template(tuple(map(types.unliteral, kinds)), keywords)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It counts no references, so it cannot allocate."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return _Inner(function, targetoptions=options | {"error_model": "numpy"})
 
 
 @njit(nogil=True)
@@ -23,3 +69,45 @@ def copy(source: np.ndarray, target: np.ndarray) -> int:
     for i in range(count):
         target[i] = source[i]
     return count
+
+
+@intrinsic
+def bytes_at(_: Any, address: Any, count: Any) -> Any:
+    """An array over memory that the caller keeps alive."""
+    kind = types.Array(types.uint8, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(array, data=data, shape=[args[1]], strides=[cgutils.intp_t(1)], itemsize=1, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.int64, types.int64), generate
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    """Of a uint64 that is not 0."""
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def leading_zeros(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctlz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def ones(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def unlikely(_: Any, condition: Any) -> Any:
+    """The condition itself. The compiler lays out the code, and gives out the registers, for its being false."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
+        expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+        return builder.call(expect, [args[0], cgutils.false_bit])
+
+    return types.boolean(types.boolean), generate

@@ -37,6 +37,11 @@ class Convert:
         for written in cgfast.convert(sources, out, **to_keywords(self.conversion)).datasets:
             classes = f"{len(written.classes):,} classes ({some(written.classes)})" if written.classes else "unlabelled"
             show(f"{written.path}: {written.images:,} images, {classes}")
+            if written.progressive:
+                show(
+                    f"  progressive JPEGs, stored as they are: {written.progressive:,}. They would load faster if "
+                    "converted with jpegtran installed (apt install libjpeg-turbo-progs)"
+                )
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from cgfast.data.arguments import Data, PathLike, paths_or_datasets
 from cgfast.data.completeness import check_complete, incomplete
 from cgfast.data.dataset import Dataset
 from cgfast.data.dividing import assign_splits, count_shared, fraction_of, leaks_between
-from cgfast.data.ingest import Ingested, Ingester
-from cgfast.data.jpeg import tiles
+from cgfast.data.ingest import Ingested, Ingester, Tiling
 from cgfast.data.merge import gather
 from cgfast.data.processing import Processing
 from cgfast.data.ranks import once_for_all_ranks
@@ -49,6 +48,8 @@ class Written:
     images: int
     classes: list[str]
     skipped: list[Skipped]
+    progressive: int
+    """JPEGs that are stored as they are, because giving them tiles takes jpegtran, which is not installed."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _convert(sources: Sequence[Path | Dataset], out: Path, settings: ConvertSett
     if source.losses and not settings.allow_skipped:
         raise incomplete(some(source.losses, 3))
     ingester = Ingester(
-        processing, settings.store == "raw", _jpegtran(source, settings), settings.strict, settings.workers
+        processing, settings.store == "raw", not settings.no_tiles, shutil.which("jpegtran"), settings.strict, settings.workers
     )
 
     writers: dict[str, Writer] = {}
@@ -141,7 +142,8 @@ def _convert(sources: Sequence[Path | Dataset], out: Path, settings: ConvertSett
             catalog.conversion |= recorded | {"split": name, "alone": len(parts) == 1}
             writers[name].finish(part.samples, catalog)
             skipped = [Skipped(entry.path, reason) for entry, reason in part.skipped]
-            written.append(Written(destination.paths[name], len(part.entries), catalog.classes, skipped))
+            progressive = part.count(Tiling.NEEDS_JPEGTRAN)
+            written.append(Written(destination.paths[name], len(part.entries), catalog.classes, skipped, progressive))
 
     for each in written:
         _list_skipped(each)
@@ -164,16 +166,6 @@ def _check_name(out: Path) -> None:
         raise CgfastError(f"{out} is a link that leads back to itself")
     if has_source_name(out.name):
         raise CgfastError(f"{out} is named like a source, not a dataset; the order is: cgfast convert SRC OUT")
-
-
-def _jpegtran(source: Source, settings: ConvertSettings) -> str | None:
-    is_changed = settings.short_side or settings.jpeg_quality
-    is_copy = not is_changed and all(isinstance(entry.origin, tuple) for entry in source.entries)
-    if settings.no_tiles or settings.store == "raw" or is_copy:
-        return None
-    if not (program := shutil.which("jpegtran")):
-        log.warning(tiles.MISSING)
-    return program
 
 
 def _split_names(settings: ConvertSettings) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,12 +28,18 @@ _LARGE_BYTES = 128 << 20
 _WORKING_BYTES_A_PIXEL = 12  # to resize or recompress an image
 
 
+class Tiling(IntEnum):
+    NONE = 0
+    DONE = 1
+    NEEDS_JPEGTRAN = 2
+
+
 class Prepared(NamedTuple):
     data: Any
     width: int
     height: int
     mode: int
-    tiled: bool
+    tiling: Tiling
     record: np.ndarray
 
 
@@ -43,13 +50,16 @@ class Ingested:
     entries: list[Entry]
     samples: np.ndarray
     records: np.ndarray | None
-    tiled: np.ndarray
+    tilings: np.ndarray
     skipped: list[tuple[Entry, str]]
     """Each with its reason."""
 
     def take(self, rows: np.ndarray) -> "Ingested":
         records = None if self.records is None else self.records[rows]
-        return Ingested([self.entries[row] for row in rows.tolist()], self.samples[rows], records, self.tiled[rows], [])
+        return Ingested([self.entries[row] for row in rows.tolist()], self.samples[rows], records, self.tilings[rows], [])
+
+    def count(self, tiling: Tiling) -> int:
+        return int(np.count_nonzero(self.tilings == tiling))
 
     def label(self, classes: list[str], processing: Processing) -> Catalog:
         """Number the samples' labels by `classes`, and return the catalog that goes with them."""
@@ -59,13 +69,14 @@ class Ingested:
         keys = sorted({key for entry in self.entries for key in entry.columns or ()})
         columns = {key: [(entry.columns or {}).get(key, "") for entry in self.entries] for key in keys}
         paths = [entry.path for entry in self.entries]
-        return Catalog(classes, paths, columns, processing, {"tiled": int(self.tiled.sum())}, records=self.records)
+        return Catalog(classes, paths, columns, processing, {"tiled": self.count(Tiling.DONE)}, records=self.records)
 
 
 @dataclass(frozen=True)
 class Ingester:
     processing: Processing = Processing()  # noqa: RUF009 (frozen)
     raw: bool = False
+    tiles: bool = False
     jpegtran: str | None = None
     strict: bool = False
     workers: int | None = None
@@ -78,12 +89,14 @@ class Ingester:
         height, width = image.pixels.shape[:2]
         if self.raw or not image.plain_jpeg:
             pixels = image.pixels.reshape(-1)
-            return Prepared(pixels, width, height, RAW, False, describe(source, image, pixels))
-        tiled = None
-        if self.jpegtran and width * height >= tiles.MIN_PIXELS:
-            reserve(3 * image.pixels.size)  # a second decoding, and the comparison
-            tiled = tiles.add_tiles(self.jpegtran, data, image.plain_jpeg, image.pixels)
-        return Prepared(tiled or data, width, height, JPEG, bool(tiled), describe(source, image, tiled or data))
+            return Prepared(pixels, width, height, RAW, Tiling.NONE, describe(source, image, pixels))
+        tiled, wants_tiles = None, self.tiles and width * height >= tiles.MIN_PIXELS
+        if wants_tiles:
+            reserve(image.pixels.size + tiles.WORKING_BYTES_A_PIXEL * width * height)
+            tiled = tiles.add_tiles(data, image.plain_jpeg, image.pixels, self.jpegtran)
+        needs_jpegtran = wants_tiles and image.plain_jpeg.progressive and not self.jpegtran
+        tiling = Tiling.NEEDS_JPEGTRAN if needs_jpegtran else Tiling.DONE if tiled else Tiling.NONE
+        return Prepared(tiled or data, width, height, JPEG, tiling, describe(source, image, tiled or data))
 
     def _carry_over(self, dataset: Dataset, index: int, data: bytes, reserve: Reserve) -> Prepared:
         """A dataset's sample keeps its bytes and is not decoded, unless the options change it."""
@@ -99,7 +112,7 @@ class Ingester:
         if not must_change:
             may_have_tiles = dataset.catalog.conversion.get("tiled") != 0  # joined datasets have no count
             tiled = mode == JPEG and may_have_tiles and tiles.has_tiles(data)
-            return Prepared(data, width, height, mode, tiled, known)
+            return Prepared(data, width, height, mode, Tiling.DONE if tiled else Tiling.NONE, known)
         prepared = self._prepare(Decoded(pixels, "unknown", len(data)), data, steps, reserve)
         for key in ("source_digest", "appearance", *(() if steps.jpeg_quality else _HISTORY)):
             prepared.record[key] = known[key]
@@ -144,7 +157,7 @@ class Ingester:
     ) -> Ingested:
         """Decode every entry in full, and hand those that are sound to `store`."""
         samples, records = np.zeros(len(entries), SAMPLE), np.zeros(len(entries), RECORD)
-        tiled = np.zeros(len(entries), bool)
+        tilings = np.full(len(entries), Tiling.NONE)
         kept: list[Entry] = []
         skipped = []
         in_flight = InFlight(default_budget_bytes())
@@ -161,7 +174,7 @@ class Ingester:
                     skipped.append((entry, result))
                 else:
                     samples[row] = 0, len(result.data), -1, 0, result.width, result.height, result.mode
-                    records[row], tiled[row] = result.record, result.tiled
+                    records[row], tilings[row] = result.record, result.tiling
                     if store:
                         store(samples[row], result.data)
                     kept.append(entry)
@@ -171,7 +184,7 @@ class Ingester:
         if not kept:
             first, reason = skipped[0]
             raise CgfastError(f"no usable image among {len(entries):,}; the first, {first.path}: {reason}")
-        return Ingested(kept, samples[: len(kept)], records[: len(kept)], tiled[: len(kept)], skipped)
+        return Ingested(kept, samples[: len(kept)], records[: len(kept)], tilings[: len(kept)], skipped)
 
 
 def listing(entries: Sequence[Entry]) -> Ingested:
@@ -180,4 +193,4 @@ def listing(entries: Sequence[Entry]) -> Ingested:
     samples = np.zeros(len(kept), SAMPLE)
     samples["mode"] = OTHER
     skipped = [(entry, entry.problem) for entry in entries if entry.kind is not Kind.IMAGE]
-    return Ingested(kept, samples, None, np.zeros(len(kept), bool), skipped)
+    return Ingested(kept, samples, None, np.full(len(kept), Tiling.NONE), skipped)

@@ -19,7 +19,7 @@ _madvise = ctypes.CDLL(None).madvise  # mmap's own method would hold the GIL whi
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-def _stored_addresses(data: Dataset) -> np.ndarray:
+def stored_addresses(data: Dataset) -> np.ndarray:
     """Where each sample's bytes are mapped; 0 for loose files."""
     bases = np.array([store.bytes.ctypes.data if isinstance(store, MappedFile) else 0 for store in data.stores])
     return bases[data.samples["store"]] + data.samples["offset"]
@@ -62,7 +62,7 @@ class PixelCache:
         """With no budget, it takes what the process's other caches have left of the automatic one."""
         budget_bytes = _SHARED.free_bytes() if budget_bytes is None else budget_bytes
         mapped = (data.samples["mode"] == RAW) & (not data.pending)
-        self.addresses = np.where(mapped, _stored_addresses(data), 0)
+        self.addresses = np.where(mapped, stored_addresses(data), 0)
         """Where each sample's pixels are; 0 until there are any."""
         candidates = np.unique(samples[~mapped[samples]])
         sizes = 3 * data.widths[candidates] * data.heights[candidates]
@@ -83,7 +83,7 @@ class ReadAhead:
     """Asks the system for samples (or their whole blocks) early, so that a cold disk works while others decode."""
 
     def __init__(self, data: Dataset, by_block: bool) -> None:
-        self._addresses, self._sizes = _stored_addresses(data), data.samples["size"].copy()
+        self._addresses, self._sizes = stored_addresses(data), data.samples["size"].copy()
         self._units = block_numbers(data) if by_block else np.arange(len(data))
         self._stays_in_memory = self._sizes.sum() < memory_bytes() / 2
         self._asked_in = np.full(len(data), -1)

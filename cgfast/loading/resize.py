@@ -170,20 +170,18 @@ def _cut(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None
 
 @cached
 def cut_mapped(addresses: np.ndarray, strides: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
-    """Fill out[i] (size x 3 size) from the image at addresses[i], unless that is 0. The caller keeps it alive."""
+    """Fill out[i] (crops x size x 3 size) from the image at addresses[i], unless that is 0. The caller keeps it alive."""
     for i in range(len(out)):
-        if addresses[i]:
-            window = windows[i]
+        for crop in range(out.shape[1] if addresses[i] else 0):
+            window = windows[i, crop]
             corner = addresses[i] + window[TOP] * strides[i] + 3 * window[LEFT]
             if window[HEIGHT] == window[SCALED_HEIGHT] and window[WIDTH] == window[SCALED_WIDTH]:
-                _cut(corner, strides[i], window, out[i])
+                _cut(corner, strides[i], window, out[i, crop])
             else:
-                _resize(corner, strides[i], window, out[i])
+                _resize(corner, strides[i], window, out[i, crop])
 
 
-@cached
-def cut(pixels: np.ndarray, top: int, left: int, windows: np.ndarray, out: np.ndarray) -> None:
-    """The same for windows of one image, of which contiguous `pixels` is the part from (top, left) on."""
-    stride = 3 * pixels.shape[1]
-    origin = np.int64(pixels.ctypes.data) - top * stride - 3 * left
-    cut_mapped(np.full(len(out), origin), np.full(len(out), stride), windows, out)
+def cut(pixels: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
+    """The same for windows of one image."""
+    pixels = np.ascontiguousarray(pixels)
+    cut_mapped(np.array([pixels.ctypes.data]), np.array([3 * pixels.shape[1]]), windows[None], out[None])

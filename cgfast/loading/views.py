@@ -47,7 +47,7 @@ def view_windows(
 def cut_views(pixels: np.ndarray, found: np.ndarray, size: int) -> np.ndarray:
     """uint8, windows x size x size x 3."""
     out = np.empty((len(found), size, 3 * size), np.uint8)
-    cut(np.require(pixels, requirements=["C", "W"]), 0, 0, found, out)
+    cut(pixels, found, out)
     return out.reshape(len(found), size, size, 3)
 
 

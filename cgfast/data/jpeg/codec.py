@@ -1,4 +1,4 @@
-"""What a JPEG's header says, and the fast exact decoder (libjpeg-turbo: accurate DCT, smooth upsampling)."""
+"""What a JPEG's header says, and the decoder that judges all others (libjpeg-turbo: accurate DCT, smooth upsampling)."""
 
 import re
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from cgfast.errors import BadImageError
 
 Bytes = bytes | np.ndarray
 
-SCAN, END = 0xDA, 0xD9
-FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+HUFFMAN, END, SCAN, STEPS, INTERVAL = 0xC4, 0xD9, 0xDA, 0xDB, 0xDD
+FRAMES = frozenset(range(0xC0, 0xD0)) - {HUFFMAN, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd8\xff]")  # not a stuffed byte, a restart or padding
 
 # The luminance table of the JPEG standard (annex K), which most encoders scale by their quality setting.
@@ -43,6 +43,11 @@ class Header:
     exif: bytes = b""
     depth: int = 8
     progressive: bool = False
+
+    @property
+    def mcus(self) -> tuple[int, int]:
+        """How many there are across, and down."""
+        return -(-self.width // self.mcu_width), -(-self.height // self.mcu_height)
 
 
 @lru_cache(maxsize=4096)
@@ -80,7 +85,7 @@ def read_header(data: bytes) -> Header | None:
             if header.components > 1:
                 header.mcu_width = 8 * max(1, *(sampling >> 4 for sampling in body[7::3]))
                 header.mcu_height = 8 * max(1, *(sampling & 15 for sampling in body[7::3]))
-        elif marker == 0xDB and len(body) > 64 and not header.quality:
+        elif marker == STEPS and len(body) > 64 and not header.quality:
             header.quality = _nearest_quality(sum(body[2:129:2] if body[0] >> 4 else body[1:65]))
         elif marker == 0xE1 and body.startswith(b"Exif\0") and not header.exif:
             header.exif = body

@@ -4,21 +4,17 @@ import subprocess
 
 import numpy as np
 
-from cgfast.data.jpeg.codec import Header, decode_jpeg
-from cgfast.errors import BadImageError
+from cgfast.data.jpeg.codec import Header
 
-MISSING = (
-    "jpegtran not found, so JPEGs are stored as they are; install it (apt install libjpeg-turbo-progs, "
-    "or conda install libjpeg-turbo) and convert again to load crops up to twice as fast"
-)
-MIN_PIXELS = 128 * 128  # a smaller image decodes whole about as fast, and starting jpegtran is most of its conversion
+MIN_PIXELS = 128 * 128  # a smaller image is cropped nearly whole, and markers would be much of its file
+WORKING_BYTES_A_PIXEL = 10  # the planes and the pixels of a second decoding, and the comparison
 _MARKER_BYTES = 3  # the marker, its padding and the reset of the DC prediction
 _SIZE_WEIGHT = 4  # a per cent of file size counts as this many per cent of decoding time
 
 
 def restart_interval(header: Header, file_bytes: int) -> int:
     """The number of MCUs a tile: a divisor of the row that weighs larger files against decoding beside the crop."""
-    across, down = -(-header.width // header.mcu_width), -(-header.height // header.mcu_height)
+    across, down = header.mcus
     crop_width = max(224, 0.6 * header.width)
 
     def cost(interval: int) -> float:
@@ -28,14 +24,22 @@ def restart_interval(header: Header, file_bytes: int) -> int:
     return min((interval for interval in range(1, across + 1) if across % interval == 0), key=cost)
 
 
-def add_tiles(jpegtran: str, data: bytes, header: Header, pixels: np.ndarray) -> bytes | None:
-    """The rewritten file, or None unless it decodes to exactly `pixels`."""
-    command = [jpegtran, "-copy", "none", "-optimize", "-restart", f"{restart_interval(header, len(data))}B"]
-    tiled = subprocess.run(command, input=data, capture_output=True, check=False).stdout
-    try:
-        return tiled if tiled and np.array_equal(decode_jpeg(tiled, header.height, header.width), pixels) else None
-    except BadImageError:
-        return None
+def add_tiles(data: bytes, header: Header, pixels: np.ndarray, jpegtran: str | None = None) -> bytes | None:
+    """The rewritten file, or None unless the loader's decoder gets exactly `pixels` from it.
+
+    A progressive file must be made sequential first, which takes the program `jpegtran`.
+    """
+    from cgfast.data.jpeg.region import decode_box
+    from cgfast.data.jpeg.rewrite import with_interval
+
+    if header.progressive:
+        if not jpegtran:
+            return None
+        data = subprocess.run([jpegtran, "-copy", "none", "-optimize"], input=data, capture_output=True).stdout
+    tiled = with_interval(data, header, restart_interval(header, len(data))) if data else None
+    size = header.height, header.width
+    found = decode_box(tiled, *size, (0, 0, *size)) if tiled else None
+    return tiled if found is not None and np.array_equal(found, pixels) else None
 
 
 def has_tiles(data: bytes) -> bool:

@@ -1,0 +1,107 @@
+"""From samples and their windows to pixels: out of the cache, by decoding the box under them, or by decoding all.
+
+Python's share is done for a whole batch at once, so that the threads hardly ever hold the GIL.
+"""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from cgfast.data.dataset import JPEG, Dataset
+from cgfast.data.jpeg.boxes import ADDRESS, HEIGHT, SIZE, WIDTH
+from cgfast.data.jpeg.region import BoxDecoder
+from cgfast.loading.jobs import Job
+from cgfast.loading.pixels import PixelCache, stored_addresses
+from cgfast.loading.resize import cut, cut_mapped
+from cgfast.loading.windows import LEFT, TOP, covered
+
+ROOM_BYTES = 3 << 20  # for boxes that are decoded together, and should still be in a cache when they are cut
+
+
+class Crops(NamedTuple):
+    """A row a sample."""
+
+    samples: np.ndarray
+    requests: np.ndarray
+    """For the decoder: the box around the sample's windows, or all of an image that is or will be at hand whole."""
+    strides: np.ndarray
+    """Of the box's pixels, in bytes."""
+    windows: np.ndarray
+    """Samples x crops x 9, in the image."""
+    boxed_windows: np.ndarray
+    """The same, in the box."""
+    out: np.ndarray
+    """Samples x crops x size x 3 size."""
+
+
+class Cropper:
+    def __init__(self, data: Dataset, cache: PixelCache, crops: int) -> None:
+        self._data, self._cache, self._crops = data, cache, crops
+        self._is_jpeg = (data.samples["mode"] == JPEG) & (not data.pending)
+        self._needs_box = self._is_jpeg & (cache.slots < 0)
+        self._stored_at = stored_addresses(data)
+        self._local = threading.local()
+
+    def plan(self, job: Job, images: np.ndarray) -> Crops:
+        data, samples = self._data, job.indices[:: self._crops]
+        rows = len(samples), self._crops
+        shapes = np.stack([data.heights[samples], data.widths[samples]], 1)
+        boxes, needs_box = covered(job.windows, job.size).reshape(*rows, 4), self._needs_box[samples, None]
+        starts, stops = np.where(needs_box, boxes[..., :2].min(1), 0), np.where(needs_box, boxes[..., 2:].max(1), shapes)
+        addresses = self._stored_at[samples]
+        sizes = np.where(self._is_jpeg[samples] & (addresses != 0), data.samples["size"][samples], 0)
+        windows = job.windows.reshape(*rows, job.windows.shape[1])
+        boxed_windows = windows.copy()
+        boxed_windows[..., [TOP, LEFT]] -= starts[:, None]
+        requests = np.column_stack([addresses, sizes, shapes, starts, stops])
+        out = images.reshape(*rows, job.size, 3 * job.size)
+        return Crops(samples, requests, 3 * (stops - starts)[:, 1], windows, boxed_windows, out)
+
+    def fill(self, crops: Crops, start: int, stop: int) -> None:
+        """The crops of the samples in that part of the batch."""
+        samples = crops.samples[start:stop]
+        self._data.integrity.check_new(samples)
+        addresses = self._cache.addresses[samples]
+        if addresses.any():
+            self._cut(crops, start, addresses)
+            crops.requests[start:stop, SIZE] *= addresses == 0
+        if addresses.all():
+            return
+        at = start
+        while at < stop:
+            decoded = self._decode_boxes(crops, at, stop)
+            addresses[at - start :][: len(decoded)] |= decoded
+            at += len(decoded)
+        for place in np.flatnonzero(addresses == 0).tolist():
+            self._fill_alone(crops, start + place)
+
+    def _cut(self, crops: Crops, start: int, addresses: np.ndarray) -> None:
+        rows = slice(start, start + len(addresses))
+        cut_mapped(addresses, crops.strides[rows], crops.boxed_windows[rows], crops.out[rows])
+
+    def _decode_boxes(self, crops: Crops, start: int, stop: int) -> np.ndarray:
+        """Fill the first few of those samples, and return for each a number that is 0 if the decoder passed it by."""
+        if not hasattr(self._local, "decoder"):
+            self._local.decoder = BoxDecoder(ROOM_BYTES)
+        addresses = self._local.decoder.decode(crops.requests[start:stop])
+        self._cut(crops, start, addresses)
+        samples = crops.samples[start : start + len(addresses)]
+        for place in np.flatnonzero(~self._needs_box[samples] & (addresses != 0)).tolist():
+            self._data.integrity.confirm(samples[place])
+            height, width = crops.requests[start + place, [HEIGHT, WIDTH]]
+            self._cache.keep(samples[place], self._local.decoder.pixels_at(addresses[place], height, width))
+        return addresses
+
+    def _fill_alone(self, crops: Crops, place: int) -> None:
+        """A loose file, or one that needs another decoder."""
+        index, request = int(crops.samples[place]), crops.requests[place]
+        if self._is_jpeg[index] and not request[ADDRESS]:
+            file = self._data.file(index)
+            request[ADDRESS], request[SIZE] = file.ctypes.data, len(file)
+            if self._decode_boxes(crops, place, place + 1).all():
+                return
+        pixels = self._data.image(index)
+        if self._cache.slots[index] >= 0:
+            self._cache.keep(index, pixels)
+        cut(pixels, crops.windows[place], crops.out[place])
