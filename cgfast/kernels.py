@@ -102,6 +102,20 @@ def ones(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def wide_product(_: Any, first: Any, second: Any) -> Any:
+    """Of two uint64: its upper half as an int64, and its lower half."""
+    halves = types.Tuple([types.int64, types.uint64])
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(factor, wide) for factor in args))
+        parts = builder.lshr(product, wide(64)), product
+        return context.make_tuple(builder, halves, [builder.trunc(part, ir.IntType(64)) for part in parts])
+
+    return halves(types.uint64, types.uint64), generate
+
+
+@intrinsic
 def unlikely(_: Any, condition: Any) -> Any:
     """The condition itself. The compiler lays out the code, and gives out the registers, for its being false."""
 

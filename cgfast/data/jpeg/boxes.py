@@ -131,7 +131,7 @@ def _fill_planes(data: np.ndarray, stream: np.ndarray, decoder: np.void, progres
     for lane in range(LANES):
         progress["firsts"][lane] = progress["stops"][lane] = 0
     while True:
-        is_busy = False
+        busy_lanes = last_busy = 0
         for lane in range(LANES):
             if states[lane] == DONE:
                 _finish_run(decoder, progress, lane, levels)
@@ -147,10 +147,13 @@ def _fill_planes(data: np.ndarray, stream: np.ndarray, decoder: np.void, progres
                 count = min(progress["stops"][lane] - progress["firsts"][lane], BLOCKS // frame["blocks"])
                 progress["counts"][lane] = count
                 lanes.start_run(decoder, lane, count * frame["blocks"])
-            is_busy = True
-        if not is_busy:
+            busy_lanes, last_busy = busy_lanes + 1, lane
+        if busy_lanes > 1:
+            lanes.advance(decoder, stream)
+        elif busy_lanes:
+            lanes.advance_alone(decoder, stream, last_busy)
+        else:
             return True
-        lanes.advance(decoder, stream)
 
 
 @cached

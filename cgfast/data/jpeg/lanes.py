@@ -16,23 +16,10 @@ import numpy as np
 from numba import int64, uint64
 
 from cgfast.data.jpeg.frame import FRAME
-from cgfast.data.jpeg.huffman import (
-    CODES,
-    END_OF_BLOCK,
-    INDEX_BITS,
-    MOST_BITS,
-    PAUSE,
-    RARE,
-    bits_of,
-    build_tables,
-    look_up,
-    move_of,
-    search,
-    value_of,
-)
+from cgfast.data.jpeg.huffman import CODES, INDEX_BITS, MOST_BITS, PAUSE, RARE, build_tables, index_of, search
 from cgfast.data.jpeg.idct import ZIGZAG_PLACES
 from cgfast.data.jpeg.stream import bits_at
-from cgfast.kernels import inner, trailing_zeros, unlikely
+from cgfast.kernels import inner, trailing_zeros, unlikely, wide_product
 
 LANES = 4
 BLOCKS = 12  # whole MCUs of every layout
@@ -74,7 +61,7 @@ def _blank_decoder() -> np.ndarray:
     decoder["origins"][[IDLE, DONE]] -= 1
     decoder["places"] = np.where(is_in_run, 64 * block + ZIGZAG_PLACES[place.clip(max=63)], 64 * BLOCKS)
     decoder["tables"] = PAUSE << INDEX_BITS
-    decoder["codes"]["entries"][PAUSE << INDEX_BITS :] = 1 << 8
+    decoder["codes"]["scales"][PAUSE << INDEX_BITS :] = decoder["codes"]["moves"][PAUSE << INDEX_BITS :] = 1
     return decoders
 
 
@@ -111,9 +98,9 @@ def _refill(decoder: np.void, stream: np.ndarray, lane: int, window: np.uint64) 
 
 
 @inner
-def _keep(decoder: np.void, lane: int, window: np.uint64, state: np.uint64, entry: int) -> np.uint64:
-    state = uint64(decoder["origins"][state] + move_of(entry))
-    decoder["coefficients"][lane * ROOM + decoder["places"][state]] = value_of(entry, window)
+def _keep(decoder: np.void, lane: int, state: np.uint64, move: int, value: int) -> np.uint64:
+    state = uint64(decoder["origins"][state] + move)
+    decoder["coefficients"][lane * ROOM + decoder["places"][state]] = value
     return state
 
 
@@ -121,15 +108,15 @@ def _keep(decoder: np.void, lane: int, window: np.uint64, state: np.uint64, entr
 def _step(
     decoder: np.void, stream: np.ndarray, lane: int, window: np.uint64, state: np.uint64
 ) -> tuple[np.uint64, np.uint64]:
-    entry = look_up(decoder["codes"], decoder["tables"][state], window)
-    if unlikely(entry == RARE):
+    codes, index = decoder["codes"], index_of(decoder["tables"][state], window)
+    if unlikely(codes["scales"][index] == RARE):
         window = _refill(decoder, stream, lane, window)
-        entry = search(decoder["frame"], decoder["codes"], decoder["tables"][state] >> INDEX_BITS, window)
-        if entry == RARE:
-            decoder["met_bad_code"], entry = True, END_OF_BLOCK << 8
-        state = _keep(decoder, lane, window, state, entry)
-        return _refill(decoder, stream, lane, uint64(1) << uint64(bits_of(entry))), state
-    return window << uint64(entry & 63), _keep(decoder, lane, window, state, entry)
+        scale, move, addend = search(decoder["frame"], codes, int64(index) >> INDEX_BITS, window)
+        decoder["met_bad_code"] |= scale == RARE
+        state = _keep(decoder, lane, state, move, wide_product(window, scale)[0] + addend)
+        return _refill(decoder, stream, lane, uint64(max(scale, 1))), state
+    bits, window = wide_product(window, codes["scales"][index])
+    return window, _keep(decoder, lane, state, int64(codes["moves"][index]), bits + codes["addends"][index])
 
 
 @inner
@@ -151,3 +138,16 @@ def advance(decoder: np.void, stream: np.ndarray) -> None:
             window_c, c = _step(decoder, stream, 2, window_c, c)
             window_d, d = _step(decoder, stream, 3, window_d, d)
     states[0], states[1], states[2], states[3] = a, b, c, d
+
+
+@inner
+def advance_alone(decoder: np.void, stream: np.ndarray, lane: int) -> None:
+    """The same when the other lanes are idle, as they are throughout a file without tiles."""
+    state, window = decoder["states"][lane], uint64(1)
+    while True:
+        window = _refill(decoder, stream, lane, window)
+        if state == DONE:
+            break
+        for _ in range(4):
+            window, state = _step(decoder, stream, lane, window, state)
+    decoder["states"][lane] = state

@@ -9,19 +9,9 @@ import numpy as np
 from numba import uint64
 
 from cgfast.data.jpeg.frame import FRAME, read_frame
-from cgfast.data.jpeg.huffman import (
-    CODES,
-    INDEX_BITS,
-    RARE,
-    bits_of,
-    build_tables,
-    look_up,
-    move_of,
-    search,
-    value_of,
-)
+from cgfast.data.jpeg.huffman import CODES, END_OF_BLOCK, INDEX_BITS, MOST_QUICK_BITS, RARE, build_tables, index_of, search
 from cgfast.data.jpeg.stream import FIRST_RESTART, bits_at, find_tile, put_bits, stuff, unstuff
-from cgfast.kernels import bytes_at, cached, inner, leading_zeros, unlikely
+from cgfast.kernels import bytes_at, cached, inner, leading_zeros, trailing_zeros, unlikely, wide_product
 
 SIZES = 12  # in bits, that a change can have
 MOST_BYTES_A_CHANGE = 3
@@ -33,6 +23,7 @@ WALKER = np.dtype(
     [
         ("frame", FRAME),
         ("codes", CODES),
+        ("strides", "u1", (3, 3, 1 << INDEX_BITS)),  # for each component: see `_build_strides`
         ("means", "i8", 3),  # of the last block of each component
         ("written_means", "i8", 3),  # the same, but 0 at the start of a new tile
         ("tally", "i8", (2, SIZES)),  # of changes by size: for luma, and for chroma
@@ -46,40 +37,64 @@ def _size(change: int) -> int:
 
 
 @inner
-def _end_of_details(walker: np.void, table: int, stream: np.ndarray, position: int) -> int:
+def _build_strides(codes: np.void, table: int, strides: np.ndarray) -> None:
+    """A stride passes over all the coefficients whose codes an index holds. It has their bits, their moves, and their
+    moves but the last, after which the block must not be full. Rare codes get no stride that way."""
+    for index in range(1 << INDEX_BITS):
+        window, bits, moves, last = uint64(index) << uint64(64 - INDEX_BITS), 0, 0, -END_OF_BLOCK
+        while last != END_OF_BLOCK:
+            entry = index_of(table << INDEX_BITS, window << uint64(bits))
+            if codes["scales"][entry] == RARE:
+                break
+            more_bits = bits + trailing_zeros(uint64(codes["scales"][entry]))
+            if bits + codes["lengths"][entry] > INDEX_BITS or more_bits > MOST_QUICK_BITS or moves >= 63:
+                break
+            bits, last = more_bits, np.int64(codes["moves"][entry])
+            moves += last
+        strides[0, index], strides[1, index], strides[2, index] = bits, moves, moves - last
+
+
+@inner
+def _entry_at(walker: np.void, table: int, window: np.uint64) -> tuple[int, int, int]:
+    codes, index = walker["codes"], index_of(table << INDEX_BITS, window)
+    if unlikely(codes["scales"][index] == RARE):
+        return search(walker["frame"], codes, table, window)
+    return np.int64(codes["scales"][index]), np.int64(codes["moves"][index]), np.int64(codes["addends"][index])
+
+
+@inner
+def _end_of_details(walker: np.void, component: int, stream: np.ndarray, position: int) -> int:
     """-1 if a code is bad."""
-    place = 0
-    while True:
+    strides, place = walker["strides"][component], 0
+    while place < 63:
         window = bits_at(stream, position)
         for _ in range(4):
-            entry = look_up(walker["codes"], table << INDEX_BITS, window)
-            is_rare = entry == RARE
-            if unlikely(is_rare):
-                entry = search(walker["frame"], walker["codes"], table, bits_at(stream, position))
-                if entry == RARE:
+            index = index_of(0, window)
+            if unlikely(place + strides[2, index] >= 63):
+                scale, move, _ = _entry_at(walker, np.int64(walker["frame"]["ac_tables"][component]), bits_at(stream, position))
+                if scale == RARE:
                     return -1
-            window, position, place = window << uint64(entry & 63), position + bits_of(entry), place + move_of(entry)
-            if place >= 63:
-                return position
-            if is_rare:
+                position, place = position + trailing_zeros(uint64(scale)), place + move
                 break
+            window, position, place = window << strides[0, index], position + strides[0, index], place + strides[1, index]
+            if place >= 63:
+                break
+    return position
 
 
 @inner
 def _walk_block(walker: np.void, component: int, stream: np.ndarray, position: int, block: np.void) -> int:
     """Returns where the block ends, or -1 if it is damaged."""
     frame, means, written_means = walker["frame"], walker["means"], walker["written_means"]
-    table, window = frame["dc_tables"][component], bits_at(stream, position)
-    entry = look_up(walker["codes"], table << INDEX_BITS, window)
-    if unlikely(entry == RARE):
-        entry = search(frame, walker["codes"], table, window)
-    means[component] += value_of(entry, window)
+    window = bits_at(stream, position)
+    scale, _, addend = _entry_at(walker, np.int64(frame["dc_tables"][component]), window)
+    means[component] += wide_product(window, scale)[0] + addend
     change, written_means[component] = means[component] - written_means[component], means[component]
-    if entry == RARE or _size(change) >= SIZES:
+    if scale == RARE or _size(change) >= SIZES:
         return -1
     walker["tally"][min(component, 1), _size(change)] += 1
-    start = position + bits_of(entry)
-    end = _end_of_details(walker, frame["ac_tables"][component], stream, start)
+    start = position + trailing_zeros(uint64(scale))
+    end = _end_of_details(walker, component, stream, start)
     block["start"], block["bits"], block["change"] = start, end - start, change
     return end
 
@@ -97,6 +112,8 @@ def walk(address: int, size: int, walkers: np.ndarray, interval: int, stream: np
     if len(blocks) != frame["rows"] * frame["columns"] or blocks.shape[1] != frame["blocks"]:
         return False
     build_tables(frame, walker["codes"])
+    for component in range(frame["components"]):
+        _build_strides(walker["codes"], np.int64(frame["ac_tables"][component]), walker["strides"][component])
     at, position, end = frame["scan"], 0, 0
     for mcu in range(len(blocks)):
         if mcu % frame["interval"] == 0:
