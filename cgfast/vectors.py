@@ -65,13 +65,22 @@ class Lanes:
     def __and__(self, other: "Operand") -> "Lanes":
         return self._new(self._builder.and_(self.value, self._operand(other)))
 
+    def __or__(self, other: "Operand") -> "Lanes":
+        return self._new(self._builder.or_(self.value, self._operand(other)))
+
     def __rshift__(self, other: "Operand") -> "Lanes":
         return self._new(self._builder.ashr(self.value, self._operand(other)))
 
+    def _where(self, comparison: str, number: int) -> "Lanes":
+        flags = self._builder.icmp_signed(comparison, self.value, self._operand(number))
+        return self._new(self._builder.zext(self._builder.bitcast(flags, ir.IntType(len(self))), ir.IntType(64)))
+
     def where_equal(self, number: int) -> "Lanes":
         """A single integer, whose bit i is set when lane i holds `number`."""
-        flags = self._builder.icmp_unsigned("==", self.value, self._operand(number))
-        return self._new(self._builder.zext(self._builder.bitcast(flags, ir.IntType(len(self))), ir.IntType(64)))
+        return self._where("==", number)
+
+    def where_negative(self) -> "Lanes":
+        return self._where("<", 0)
 
     def seen_as(self, bits: int) -> "Lanes":
         """The same bytes in lanes of another width."""

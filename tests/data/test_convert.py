@@ -35,10 +35,14 @@ def test_no_pixel_changes_and_the_bytes_do_not_depend_on_workers(source, tmp_pat
     assert data.fingerprint() == cgfast.open_dataset(source).fingerprint()
 
 
-def test_without_jpegtran_the_original_bytes_are_stored(source, tmp_path, cli, monkeypatch):
+def test_without_jpegtran_only_progressive_files_go_without_tiles(source, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert "libjpeg-turbo-progs" in cli("convert", source, tmp_path / "x.beton").err
-    assert cgfast.open_dataset(tmp_path / "x.beton").stored(0).tobytes() == (source / "cg/00.jpg").read_bytes()
+    assert "jpegtran" not in str(cli("convert", source, tmp_path / "x.beton"))
+    progressive = write(source / "cg/00.jpg", encode(picture(0), progressive=True))
+    assert "progressive JPEGs, stored as they are: 1." in cli("convert", source, tmp_path / "y.beton").out
+    before, after = (cgfast.open_dataset(tmp_path / name) for name in ("x.beton", "y.beton"))
+    assert [data.catalog.conversion["tiled"] for data in (before, after)] == [12, 11]
+    assert after.stored(0).tobytes() == progressive.read_bytes()
 
 
 def test_processing_is_recorded_and_applied_once(source, tmp_path, cli):

@@ -65,11 +65,12 @@ def test_format_threads_cache_and_batch_size_change_nothing(data, toy, tmp_path,
 def test_the_cache_saves_decoding_within_its_budget(data, monkeypatch):
     loader = Loader(data, 32, 16, cache=60_000)
     list(loader)
-    cache = loader._backend._cache
+    cache = loader._backend._cropper._cache
     assert 40_000 < len(cache._arena) <= 60_000 and (cache.addresses[cache.slots >= 0] != 0).all()
     whole = Loader(data, 32, 16)
     list(whole)
     monkeypatch.setattr("simplejpeg.decode_jpeg", None)
+    monkeypatch.setattr("cgfast.data.jpeg.region.decode_boxes", None)
     assert len(next(iter(whole)).images) == 32
 
 
@@ -222,17 +223,15 @@ def test_dalis_batches_are_kept_for_the_stream_that_reads_them(data, monkeypatch
     assert (4, stream) in recorded
 
 
-@pytest.mark.parametrize(("tiled", "size", "decodes_whole"), [(True, 4, False), (True, 24, True), (False, 4, True)])
-def test_the_cache_leaves_large_tiled_images_to_the_splicer(
-    jpegtran, tmp_path, monkeypatch, tiled, size, decodes_whole
-):
+@pytest.mark.parametrize(("tiled", "size", "is_kept"), [(True, 4, False), (True, 24, True), (False, 4, True)])
+def test_the_cache_does_not_keep_large_tiled_images(tmp_path, tiled, size, is_kept):
     convert(write_classes(tmp_path / "set", 2), tmp_path / "x.beton", tiles=tiled)
-    expected, decoded, image = epoch(tmp_path / "x.beton", 4, size, "native", cache=False), [], cgfast.Dataset.image
-    monkeypatch.setattr(cgfast.Dataset, "image", lambda data, index: decoded.append(index) or image(data, index))
-    assert same(epoch(tmp_path / "x.beton", 4, size, "native"), expected) and bool(decoded) == decodes_whole
+    loader = Loader(tmp_path / "x.beton", 4, size, "native", device="cpu")
+    assert same(next(iter(loader)), epoch(tmp_path / "x.beton", 4, size, "native", cache=False))
+    assert loader._backend._cropper._cache.addresses.any() == is_kept
 
 
-def test_thumbnails_are_stored_as_they_are_and_cached(jpegtran, tiles_at_any_size, tmp_path, monkeypatch):
+def test_thumbnails_are_stored_as_they_are_and_cached(tiles_at_any_size, tmp_path, monkeypatch):
     monkeypatch.setattr(tiles, "MIN_PIXELS", tiles_at_any_size)
     files = [write(tmp_path / f"set/{side}.jpg", encode(picture(0, side, side))) for side in (127, 128)]
     convert(tmp_path / "set", tmp_path / "x.beton")

@@ -108,7 +108,7 @@ def _finish_run(decoder: np.void, progress: np.void, lane: int, levels: np.ndarr
                 y, x = y * down + (block >> across - 1), x * across + (block & across - 1)
             if is_wanted:
                 corner = planes["starts"][component] + 8 * (y * stride + x)
-                inverse(coefficients, at, progress["steps"][component], levels, corner, stride)
+                decoder["is_damaged"] |= inverse(coefficients, at, progress["steps"][component], levels, corner, stride)
             _clear_block(coefficients, at)
             at += 64
         column += 1
@@ -120,9 +120,10 @@ def _finish_run(decoder: np.void, progress: np.void, lane: int, levels: np.ndarr
 @inner
 def _is_in_step(decoder: np.void, progress: np.void, lane: int) -> bool:
     """Whether the lane is still inside its tile, and has used all but the padding of one that it has finished."""
-    frame, unused_bits = decoder["frame"], progress["ends"][lane] - decoder["positions"][lane]
-    is_at_end = progress["firsts"][lane] % frame["interval"] == 0
-    return not decoder["met_bad_code"] and unused_bits >= 0 and (unused_bits < 8 or not is_at_end)
+    frame, mcu = decoder["frame"], progress["firsts"][lane]
+    unused_bits = progress["ends"][lane] - decoder["positions"][lane]
+    is_at_end = mcu % frame["interval"] == 0 or mcu == frame["rows"] * frame["columns"]
+    return not decoder["is_damaged"] and unused_bits >= 0 and (unused_bits < 8 or not is_at_end)
 
 
 @inner

@@ -40,6 +40,7 @@ FRAME = np.dtype(
 
 _BASELINE, _EXTENDED, _ADOBE, _COMMENT = 0xC0, 0xC1, 0xEE, 0xFE
 _FIRST_APPLICATION, _LAST_APPLICATION = 0xE0, 0xEF
+_RED = ord("R")  # as the name of a component
 
 
 @inner
@@ -58,7 +59,7 @@ def _read_size(body: np.ndarray, frame: np.void) -> bool:
         return False
     if components == 1:
         across = down = 1
-    elif body[10] != 0x11 or body[13] != 0x11 or body[6] == ord("R"):
+    elif body[10] != 0x11 or body[13] != 0x11 or body[6] == _RED:
         return False
     frame["across"], frame["down"], frame["blocks"] = across, down, across * down + components - 1
     frame["columns"], frame["rows"] = -(-frame["width"] // (8 * across)), -(-frame["height"] // (8 * down))

@@ -4,6 +4,9 @@ That method rounds only at the end of each of its two passes. Before that it is 
 with a matrix of integers, which the processor takes two terms at a time.
 """
 
+from functools import reduce
+from operator import or_
+
 import numpy as np
 
 from cgfast.vectors import Array, Lanes, vectorised
@@ -68,10 +71,13 @@ def _rows_of_levels(columns: list[Lanes]) -> dict[int, Lanes]:
 
 
 @vectorised
-def inverse(coefficients: Array, start: Lanes, steps: Array, plane: Array, corner: Lanes, stride: Lanes) -> None:
-    """Write 8 x 8 levels to `plane`, from the 64 int16 at `start` times their quantisation `steps`."""
+def inverse(coefficients: Array, start: Lanes, steps: Array, plane: Array, corner: Lanes, stride: Lanes) -> Lanes:
+    """Write 8 x 8 levels to `plane`, from the 64 int16 at `start` times their quantisation `steps`.
+
+    Returns other than 0 for values so large that libjpeg's own sums may overflow, which no picture has.
+    """
     pairs = [coefficients.load(start + at, 16) * steps.load(at, 16) for at in range(0, 64, 16)]
-    rows = _one_pass(pairs, shift=11)
-    columns = _one_pass(_paired_columns(rows), shift=18, level=128)
-    for row, levels in _rows_of_levels(columns).items():
+    halfway = _paired_columns(_one_pass(pairs, shift=11))
+    for row, levels in _rows_of_levels(_one_pass(halfway, shift=18, level=128)).items():
         plane.store(corner + stride * row, levels)
+    return reduce(or_, (lanes + 2**14 for lanes in halfway)).where_negative()

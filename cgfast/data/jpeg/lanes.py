@@ -40,7 +40,7 @@ DECODER = np.dtype(
         ("codes", CODES),
         ("states", "u8", LANES),
         ("positions", "i8", LANES),  # in the stream, in bits
-        ("met_bad_code", "i8"),
+        ("is_damaged", "i8"),
         ("frame", FRAME),
     ]
 )
@@ -81,7 +81,7 @@ def prepare(decoder: np.void) -> None:
         decoder["coefficients"][i] = 0
     for lane in range(LANES):
         decoder["states"][lane], decoder["positions"][lane] = IDLE, 0
-    decoder["met_bad_code"] = False
+    decoder["is_damaged"] = False
 
 
 @inner
@@ -112,7 +112,7 @@ def _step(
     if unlikely(codes["scales"][index] == RARE):
         window = _refill(decoder, stream, lane, window)
         scale, move, addend = search(decoder["frame"], codes, int64(index) >> INDEX_BITS, window)
-        decoder["met_bad_code"] |= scale == RARE
+        decoder["is_damaged"] |= scale == RARE
         state = _keep(decoder, lane, state, move, wide_product(window, scale)[0] + addend)
         return _refill(decoder, stream, lane, uint64(max(scale, 1))), state
     bits, window = wide_product(window, codes["scales"][index])
