@@ -23,7 +23,7 @@ def at_scale(photos: list[Path], count: int, folder: Path) -> dict[str, Any]:
     for number in range(count):
         (source / f"{number % 1000}").mkdir(parents=True, exist_ok=True)
         (source / f"{number % 1000}/{number}.jpg").symlink_to(photos[number % len(photos)].resolve())
-    done = cgfast("convert", source, out, "--no-tiles")
+    done = cgfast("convert", source, out)
     again = cgfast("convert", out, folder / "again.beton")
     for path in folder.glob("*.beton"):
         path.unlink()
@@ -60,7 +60,7 @@ def suite(settings: Settings, _: Namespace, folder: Path) -> dict[str, Any]:
     results = json.loads(
         cgfast("bench", "convert", "--data", settings.data, "--rounds", settings.rounds, "--json")["out"]
     )
-    results["at_scale"] = [at_scale(sorted(settings.data.iterdir()), count, folder) for count in (12_800, 128_000)]
+    results["at_scale"] = [at_scale(sorted(settings.data.iterdir()), count, folder) for count in (6_400, 64_000)]
     results["80_megapixels"] = large_images(folder)
     results["open_seconds_1280000"] = open_seconds(folder / "index.beton")
     results["help_seconds"] = min(cgfast("--help")["seconds"] for _ in range(3))

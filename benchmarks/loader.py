@@ -7,6 +7,7 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -98,6 +99,8 @@ def suite(settings: Settings, _: Namespace, scratch: Path) -> dict[str, Any]:
         turns = {f"cgfast, {n} thread(s)": loader.steady(stream, 256, settings) for n, stream in streams.items()}
         results["cases"] += [race("threads", turns, settings.rounds), cold_disk(settings, tiled, scratch)]
         results["first_batch_seconds"] = round(float(python("-c", FIRST_BATCH, tiled)["out"]), 2)
+        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / "no-kernels")):
+            results["first_batch_seconds_compiling"] = round(float(python("-c", FIRST_BATCH, tiled)["out"]), 1)
         results["resident_mb_after_epoch"] = memory_mb(tiled)
         results["gil_share_at_most"] = gil_share(tiled, scratch)
     return results

@@ -1,6 +1,5 @@
 """`cgfast bench convert`: files to a finished dataset on disk."""
 
-import shutil
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -25,14 +24,14 @@ def run(settings: Settings) -> dict[str, Any]:
         files, out = sorted((folder / "images").iterdir()), folder / "out.beton"
         source_bytes = sum(file.stat().st_size for file in files)
         writers: dict[str, Callable[[Path], Any]] = {
-            "cgfast --no-tiles": lambda out: convert(folder / "images", out, tiles=False, workers=settings.threads)
+            "cgfast": lambda out: convert(folder / "images", out, workers=settings.threads),
+            "cgfast --no-tiles": lambda out: convert(folder / "images", out, tiles=False, workers=settings.threads),
         }
-        if shutil.which("jpegtran"):
-            writers["cgfast"] = lambda out: convert(folder / "images", out, workers=settings.threads)
+        import_module("cgfast.data.jpeg.rewrite")  # imports are timed for neither side
         if settings.has("ffcv"):
             from cgfast.bench.peers.loaders import write_with_ffcv
 
-            import_module("ffcv.writer")  # so that this is not timed
+            import_module("ffcv.writer")
             writers["FFCV, JPEG mode"] = lambda out: write_with_ffcv(files, out, "jpg", settings.cores)
         sizes = {}
 

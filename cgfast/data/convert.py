@@ -112,7 +112,12 @@ def _convert(sources: Sequence[Path | Dataset], out: Path, settings: ConvertSett
     if source.losses and not settings.allow_skipped:
         raise incomplete(some(source.losses, 3))
     ingester = Ingester(
-        processing, settings.store == "raw", not settings.no_tiles, shutil.which("jpegtran"), settings.strict, settings.workers
+        processing,
+        settings.store == "raw",
+        not settings.no_tiles,
+        shutil.which("jpegtran"),
+        settings.strict,
+        settings.workers,
     )
 
     writers: dict[str, Writer] = {}

@@ -56,7 +56,9 @@ class Ingested:
 
     def take(self, rows: np.ndarray) -> "Ingested":
         records = None if self.records is None else self.records[rows]
-        return Ingested([self.entries[row] for row in rows.tolist()], self.samples[rows], records, self.tilings[rows], [])
+        return Ingested(
+            [self.entries[row] for row in rows.tolist()], self.samples[rows], records, self.tilings[rows], []
+        )
 
     def count(self, tiling: Tiling) -> int:
         return int(np.count_nonzero(self.tilings == tiling))

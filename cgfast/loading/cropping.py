@@ -48,7 +48,10 @@ class Cropper:
         rows = len(samples), self._crops
         shapes = np.stack([data.heights[samples], data.widths[samples]], 1)
         boxes, needs_box = covered(job.windows, job.size).reshape(*rows, 4), self._needs_box[samples, None]
-        starts, stops = np.where(needs_box, boxes[..., :2].min(1), 0), np.where(needs_box, boxes[..., 2:].max(1), shapes)
+        starts, stops = (
+            np.where(needs_box, boxes[..., :2].min(1), 0),
+            np.where(needs_box, boxes[..., 2:].max(1), shapes),
+        )
         addresses = self._stored_at[samples]
         sizes = np.where(self._is_jpeg[samples] & (addresses != 0), data.samples["size"][samples], 0)
         windows = job.windows.reshape(*rows, job.windows.shape[1])

@@ -49,7 +49,7 @@ def fuzz(trials, seed):
     random, outcomes = np.random.default_rng(seed), Counter()
     for trial in range(trials):
         if trial % TRIALS_A_FILE == 0:
-            size, sampling = random.integers(5, 60, 2).tolist(), SAMPLINGS[random.integers(5)]
+            size, sampling = random.integers(1, 60, 2).tolist(), SAMPLINGS[random.integers(5)]
             sound = random_jpeg((seed, trial), *size, sampling, random.integers(6))
         data = damaged(random, sound)
         header = read_header(data)
@@ -64,7 +64,9 @@ def fuzz(trials, seed):
             assert np.array_equal(libjpeg(rewritten, header), theirs), trial
         if ours is not None and theirs is not None:
             assert np.array_equal(ours, theirs), trial
-        outcomes[f"{'refused' if ours is None else 'decoded'}, libjpeg {'refuses' if theirs is None else 'decodes'}"] += 1
+        outcomes[
+            f"{'refused' if ours is None else 'decoded'}, libjpeg {'refuses' if theirs is None else 'decodes'}"
+        ] += 1
     return outcomes
 
 

@@ -19,7 +19,7 @@ from tests.jpeg.writing import random_jpeg
 
 @st.composite
 def boxes(draw, most_height=70, most_width=100):
-    height, width = draw(st.integers(1, most_height)), draw(st.integers(5, most_width))
+    height, width = draw(st.integers(1, most_height)), draw(st.integers(1, most_width))
     top, left = draw(st.integers(0, height - 1)), draw(st.integers(0, width - 1))
     return height, width, (top, left, draw(st.integers(top + 1, height)), draw(st.integers(left + 1, width)))
 
@@ -45,12 +45,16 @@ def check_file(data, box):
 
 
 @settings(max_examples=300)
-@given(boxes(), st.sampled_from([0, 1, 2, "grey"]), st.integers(0, 20), st.integers(1, 100), st.booleans(), st.booleans())
+@given(
+    boxes(), st.sampled_from([0, 1, 2, "grey"]), st.integers(0, 20), st.integers(1, 100), st.booleans(), st.booleans()
+)
 def test_pillows_files(shape, layout, interval, quality, optimize, is_noise):
     height, width, box = shape
     image = Image.fromarray(noise(height, width) if is_noise else picture(0, height, width))
     options = {"subsampling": 2 if layout == "grey" else layout, "quality": quality, "optimize": optimize}
-    check_file(encode(image.convert("L" if layout == "grey" else "RGB"), restart_marker_blocks=interval, **options), box)
+    check_file(
+        encode(image.convert("L" if layout == "grey" else "RGB"), restart_marker_blocks=interval, **options), box
+    )
 
 
 @settings(max_examples=150)
@@ -62,7 +66,7 @@ def test_any_tables_and_coefficients(seed, shape, sampling, interval):
 
 @pytest.mark.parametrize("layout", ["420", "422", "440"])
 def test_every_edge_of_halved_chroma(layout):
-    for side in range(5, 35):
+    for side in range(2, 35):
         data = simplejpeg.encode_jpeg(noise(side, side), colorsubsampling=layout)
         whole = pillow(data)
         for cut in range(1, side):
@@ -84,13 +88,12 @@ def test_every_colour():
         encode(picture(0), progressive=True),
         encode(picture(0), keep_rgb=True),
         encode(Image.fromarray(picture(0)).convert("CMYK")),
-        encode(picture(0, 48, 4)),
         simplejpeg.encode_jpeg(picture(0), colorsubsampling="411"),
         encode(picture(0))[:-200],
         encode(picture(0), restart_marker_blocks=1).replace(b"\xff\xd1", b"\xff\xd2"),
         encode(picture(0), restart_marker_blocks=1).replace(b"\xff\xd1", b""),
     ],
-    ids=["progressive", "rgb", "cmyk", "narrow", "4:1:1", "cut short", "wrong marker", "lost marker"],
+    ids=["progressive", "rgb", "cmyk", "4:1:1", "cut short", "wrong marker", "lost marker"],
 )
 def test_other_kinds_and_damage_are_left_to_libjpeg(data):
     header = read_header(data)

@@ -41,7 +41,11 @@ def _details(random, codes):
             bits, place = bits + codes[0xF0], place + 16
             continue
         run, size = int(random.integers(most_run)), max(1, int(budget * random.random() ** 8))
-        bits, place, budget = bits + _coded(codes, run, size * int(random.choice([-1, 1]))), place + run + 1, budget - size
+        bits, place, budget = (
+            bits + _coded(codes, run, size * int(random.choice([-1, 1]))),
+            place + run + 1,
+            budget - size,
+        )
     return bits
 
 

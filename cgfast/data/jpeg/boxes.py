@@ -54,6 +54,7 @@ def _begin(frame: np.void, request: np.ndarray, progress: np.void) -> int:
     planes["components"], planes["across"], planes["down"] = frame["components"], across, down
     planes["height"] = min(8 * down * bottom, height) - 8 * down * top
     planes["width"] = min(8 * across * right, width) - 8 * across * left
+    planes["is_narrow"] = width < colour.LEAST_SMOOTH_WIDTH
     return colour.lay_out(planes, 8 * down * (bottom - top), 8 * across * (right - left))
 
 

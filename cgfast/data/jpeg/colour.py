@@ -4,6 +4,7 @@ Planes are rows of one uint8 array. Whole vectors are read and written, so every
 """
 
 import numpy as np
+from numba import uint64
 
 from cgfast.kernels import inner
 from cgfast.vectors import Array, Lanes, vectorised
@@ -11,7 +12,7 @@ from cgfast.vectors import Array, Lanes, vectorised
 STEP = 32  # pixels at a time
 SLACK = 3 * STEP
 MARGIN = 16  # bytes before each row of a plane
-LEAST_WIDTH = 5  # libjpeg repeats the chroma of a narrower image instead
+LEAST_SMOOTH_WIDTH = 5  # libjpeg repeats the chroma of a narrower image
 
 
 def _blended(plane: Array, near: Lanes, far: Lanes) -> Lanes:
@@ -38,17 +39,20 @@ def _double_both_ways(plane: Array, near: Lanes, far: Lanes, out: Array, to: Lan
 
 
 @inner
-def _upsample(plane: np.ndarray, near: int, far: int, across: int, down: int, y: int, out: np.ndarray) -> None:
+def _upsample(planes: np.void, levels: np.ndarray, near: int, far: int, y: int, out: np.ndarray) -> None:
     """Fill `out` with the chroma of row `y` of the pixels."""
-    if across == 1:
+    if planes["across"] == 1:
         for x in range(len(out)):
-            out[x] = (3 * plane[near + x] + plane[far + x] + 1 + y % 2) >> 2
+            out[x] = (3 * levels[uint64(near + x)] + levels[uint64(far + x)] + 1 + y % 2) >> 2
+    elif planes["is_narrow"]:
+        for x in range(LEAST_SMOOTH_WIDTH):
+            out[x] = levels[near + x // 2]
     else:
         for x in range(0, len(out), STEP):
-            if down == 1:
-                _double_across(plane, near + x // 2, out, x)
+            if planes["down"] == 1:
+                _double_across(levels, near + x // 2, out, x)
             else:
-                _double_both_ways(plane, near + x // 2, far + x // 2, out, x)
+                _double_both_ways(levels, near + x // 2, far + x // 2, out, x)
 
 
 def _rgb(luma: Lanes, blue: Lanes, red: Lanes) -> list[Lanes]:
@@ -88,6 +92,7 @@ PLANES = np.dtype(
         ("down", "i8"),
         ("height", "i8"),  # in pixels, without what only fills the last blocks
         ("width", "i8"),
+        ("is_narrow", "i8"),  # whether the whole image is below LEAST_SMOOTH_WIDTH
         ("stride", "i8"),
         ("starts", "i8", 3),
     ]
@@ -96,7 +101,7 @@ PLANES = np.dtype(
 
 @inner
 def lay_out(planes: np.void, rows: int, columns: int) -> int:
-    """Place planes that hold `rows` and `columns` of pixels in one array, and return the bytes that it needs."""
+    """Place planes of that size in one array, after two rows for upsampled chroma. Returns the bytes that it needs."""
     planes["stride"] = stride = MARGIN + columns + 2 * STEP
     for component in range(3):
         planes["starts"][component] = (2 + component * rows) * stride + MARGIN
@@ -128,7 +133,7 @@ def to_rgb(planes: np.void, levels: np.ndarray, top: int, left: int, bottom: int
             for spare in range(2):
                 column = starts[1 + spare] + first
                 upsampled = levels[spare * stride : spare * stride + (width // STEP + 1) * STEP]
-                _upsample(levels, column + near * stride, column + far * stride, across, down, y, upsampled)
+                _upsample(planes, levels, column + near * stride, column + far * stride, y, upsampled)
             blue = left - first * across
             red = blue + stride
         for x in range(0, width, STEP):

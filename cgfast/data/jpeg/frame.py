@@ -7,7 +7,6 @@ out, as a mapped file can change while it is read.
 import numpy as np
 
 from cgfast.data.jpeg.codec import HUFFMAN, INTERVAL, SCAN, STEPS
-from cgfast.data.jpeg.colour import LEAST_WIDTH
 from cgfast.kernels import inner
 
 DC, AC = 0, 4  # where the four Huffman tables of each kind start
@@ -68,7 +67,7 @@ def _read_size(body: np.ndarray, frame: np.void) -> bool:
     for component in range(components):
         frame["names"][component] = body[6 + 3 * component]
         frame["step_tables"][component] = body[8 + 3 * component]
-    return frame["height"] > 0 and frame["width"] >= LEAST_WIDTH
+    return frame["height"] > 0 and frame["width"] > 0
 
 
 @inner

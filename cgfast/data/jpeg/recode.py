@@ -9,7 +9,16 @@ import numpy as np
 from numba import uint64
 
 from cgfast.data.jpeg.frame import FRAME, read_frame
-from cgfast.data.jpeg.huffman import CODES, END_OF_BLOCK, INDEX_BITS, MOST_QUICK_BITS, RARE, build_tables, index_of, search
+from cgfast.data.jpeg.huffman import (
+    CODES,
+    END_OF_BLOCK,
+    INDEX_BITS,
+    MOST_QUICK_BITS,
+    RARE,
+    build_tables,
+    index_of,
+    search,
+)
 from cgfast.data.jpeg.stream import FIRST_RESTART, bits_at, find_tile, put_bits, stuff, unstuff
 from cgfast.kernels import bytes_at, cached, inner, leading_zeros, trailing_zeros, unlikely, wide_product
 
@@ -71,12 +80,18 @@ def _end_of_details(walker: np.void, component: int, stream: np.ndarray, positio
         for _ in range(4):
             index = index_of(0, window)
             if unlikely(place + strides[2, index] >= 63):
-                scale, move, _ = _entry_at(walker, np.int64(walker["frame"]["ac_tables"][component]), bits_at(stream, position))
+                scale, move, _ = _entry_at(
+                    walker, np.int64(walker["frame"]["ac_tables"][component]), bits_at(stream, position)
+                )
                 if scale == RARE:
                     return -1
                 position, place = position + trailing_zeros(uint64(scale)), place + move
                 break
-            window, position, place = window << strides[0, index], position + strides[0, index], place + strides[1, index]
+            window, position, place = (
+                window << strides[0, index],
+                position + strides[0, index],
+                place + strides[1, index],
+            )
             if place >= 63:
                 break
     return position
@@ -126,7 +141,9 @@ def walk(address: int, size: int, walkers: np.ndarray, interval: int, stream: np
         if mcu % interval == 0:
             written_means[0] = written_means[1] = written_means[2] = 0
         for number in range(frame["blocks"]):
-            position = _walk_block(walker, np.int64(frame["component_of"][number]), stream, position, blocks[mcu, number])
+            position = _walk_block(
+                walker, np.int64(frame["component_of"][number]), stream, position, blocks[mcu, number]
+            )
             if not 0 <= position <= 8 * end:
                 return False
     return True

@@ -30,7 +30,9 @@ def _put_word(stream: Array, at: Lanes, word: Lanes) -> None:
 
 
 @inner
-def put_bits(stream: np.ndarray, pending: np.uint64, position: int, word: np.uint64, count: int) -> tuple[np.uint64, int]:
+def put_bits(
+    stream: np.ndarray, pending: np.uint64, position: int, word: np.uint64, count: int
+) -> tuple[np.uint64, int]:
     """Write the highest 1 to 56 bits of `word`. `pending` has those of the unfinished byte, and is returned anew."""
     used = position & 7
     pending |= (word >> uint64(64 - count) << uint64(64 - count)) >> uint64(used)
