@@ -1,10 +1,12 @@
 """What the Numba kernels of all layers share."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,16 +26,19 @@ def _say_compiling() -> None:
 
 
 @cache
-def _last_change(folder: Path) -> int:
-    return max(source.stat().st_mtime_ns for source in folder.glob("*.py"))
+def _last_change(module: ModuleType) -> int:
+    """Of its file, and of those of cgfast that it takes functions from, and so on."""
+    used = {sys.modules.get(getattr(value, "__module__", "")) for value in vars(module).values() if callable(value)}
+    used |= {value for value in vars(module).values() if isinstance(value, ModuleType)}
+    own = (each for each in used if each and each is not module and each.__name__.startswith("cgfast."))
+    return max([Path(inspect.getfile(module)).stat().st_mtime_ns, *map(_last_change, own)])
 
 
 class _Cache(FunctionCache):
-    """Numba notices only changes to a kernel's own file. What it calls lies in that folder, or in this one."""
+    """Numba itself notices only changes to a kernel's own file, and would go on running what it used to call."""
 
     def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
-        folders = Path(inspect.getfile(self._py_func)).parent, Path(__file__).parent
-        return *super()._index_key(*arguments), *map(_last_change, folders)
+        return *super()._index_key(*arguments), _last_change(sys.modules[self._py_func.__module__])
 
     def load_overload(self, *arguments: Any) -> Any:
         compiled = super().load_overload(*arguments)

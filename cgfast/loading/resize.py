@@ -170,7 +170,7 @@ def _cut(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None
 
 @cached
 def cut_mapped(addresses: np.ndarray, strides: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
-    """Fill out[i] (crops x size x 3 size) from the image at addresses[i], unless that is 0. The caller keeps it alive."""
+    """Fill out[i] (crops x size x 3 size) from the image at addresses[i], if not 0. The caller keeps it alive."""
     for i in range(len(out)):
         for crop in range(out.shape[1] if addresses[i] else 0):
             window = windows[i, crop]

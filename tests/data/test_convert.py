@@ -37,7 +37,7 @@ def test_no_pixel_changes_and_the_bytes_do_not_depend_on_workers(source, tmp_pat
 
 def test_without_jpegtran_only_progressive_files_go_without_tiles(source, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert "jpegtran" not in str(cli("convert", source, tmp_path / "x.beton"))
+    assert "progressive JPEGs" not in str(cli("convert", source, tmp_path / "x.beton"))
     progressive = write(source / "cg/00.jpg", encode(picture(0), progressive=True))
     assert "progressive JPEGs, stored as they are: 1." in cli("convert", source, tmp_path / "y.beton").out
     before, after = (cgfast.open_dataset(tmp_path / name) for name in ("x.beton", "y.beton"))

@@ -1,4 +1,4 @@
-"""What a JPEG's header says, and the decoder that judges all others (libjpeg-turbo: accurate DCT, smooth upsampling)."""
+"""What a JPEG's header says, and the reference decoder (libjpeg-turbo: accurate DCT, smooth upsampling)."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The header of a JPEG that the kernels can take: one sequential Huffman scan, grey or YCbCr with chroma halved at most.
+"""The header of a JPEG that the kernels take: one sequential Huffman scan, grey or YCbCr with chroma at most halved.
 
 Files can be damaged and Numba does not check bounds, so every index into `data` is checked here. Tables are copied
 out, as a mapped file can change while it is read.
