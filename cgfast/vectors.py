@@ -100,6 +100,10 @@ class Lanes:
         raised = self._call(f"llvm.smax.{name}", kind, self.value, self._operand(least))
         return self._call(f"llvm.smin.{name}", kind, raised.value, self._operand(most))
 
+    def spread(self, count: int) -> "Lanes":
+        """A single integer in that many lanes."""
+        return self.seen_as(self.value.type.width).pick([0] * count)
+
     def pick(self, lanes: Iterable[int], other: "Lanes | None" = None) -> "Lanes":
         """The lanes with these numbers. Those of `other` are numbered after its own."""
         order = list(lanes)

@@ -3,20 +3,17 @@
 Python's share is done for a whole batch at once, so that the threads hardly ever hold the GIL.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from cgfast.data.dataset import JPEG, Dataset
 from cgfast.data.jpeg.boxes import ADDRESS, HEIGHT, SIZE, WIDTH
-from cgfast.data.jpeg.region import BoxDecoder
+from cgfast.data.jpeg.region import own_decoder
 from cgfast.loading.jobs import Job
 from cgfast.loading.pixels import PixelCache, stored_addresses
 from cgfast.loading.resize import cut, cut_mapped
 from cgfast.loading.windows import LEFT, TOP, covered
-
-ROOM_BYTES = 3 << 20  # for boxes that are decoded together, and should still be in a cache when they are cut
 
 
 class Crops(NamedTuple):
@@ -41,7 +38,6 @@ class Cropper:
         self._is_jpeg = (data.samples["mode"] == JPEG) & (not data.pending)
         self._needs_box = self._is_jpeg & (cache.slots < 0)
         self._stored_at = stored_addresses(data)
-        self._local = threading.local()
 
     def plan(self, job: Job, images: np.ndarray) -> Crops:
         data, samples = self._data, job.indices[:: self._crops]
@@ -85,15 +81,13 @@ class Cropper:
 
     def _decode_boxes(self, crops: Crops, start: int, stop: int) -> np.ndarray:
         """Fill the first few of those samples, and return for each a number that is 0 if the decoder passed it by."""
-        if not hasattr(self._local, "decoder"):
-            self._local.decoder = BoxDecoder(ROOM_BYTES)
-        addresses = self._local.decoder.decode(crops.requests[start:stop])
+        addresses = own_decoder().decode(crops.requests[start:stop])
         self._cut(crops, start, addresses)
         samples = crops.samples[start : start + len(addresses)]
         for place in np.flatnonzero(~self._needs_box[samples] & (addresses != 0)).tolist():
             self._data.integrity.confirm(samples[place])
             height, width = crops.requests[start + place, [HEIGHT, WIDTH]]
-            self._cache.keep(samples[place], self._local.decoder.pixels_at(addresses[place], height, width))
+            self._cache.keep(samples[place], own_decoder().pixels_at(addresses[place], height, width))
         return addresses
 
     def _fill_alone(self, crops: Crops, place: int) -> None:

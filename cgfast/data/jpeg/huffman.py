@@ -11,7 +11,8 @@ import numpy as np
 from numba import int64, uint64
 
 from cgfast.data.jpeg.frame import AC, TABLES
-from cgfast.kernels import inner
+from cgfast.kernels import inner, ones
+from cgfast.vectors import Array, Lanes, vectorised
 
 INDEX_BITS = 10
 MOST_QUICK_BITS = 14  # so that four coefficients fit the bits of one read
@@ -78,12 +79,16 @@ def index_of(start: int, window: np.uint64) -> np.uint64:
     return uint64(start) + (window >> uint64(64 - INDEX_BITS))
 
 
+@vectorised
+def _long_enough(limits: Array, table: Lanes, first_bits: Lanes) -> Lanes:
+    """A bit for each length that the code does not exceed."""
+    return (first_bits.spread(16).narrowed() - limits.load(table * 16, 16)).where_negative()
+
+
 @inner
 def search(frame: np.void, codes: np.void, table: int, window: np.uint64) -> tuple[int, int, int]:
     """The entry for a code of any length. Its scale is RARE only if the bits are no code."""
-    first_bits, length = np.int32(window >> uint64(48)), 1
-    for shorter in range(16):
-        length += first_bits >= codes["limits"][table, shorter]
+    length = 17 - ones(_long_enough(codes["limits"], table, window >> uint64(48)))
     if length > 16:
         return RARE, END_OF_BLOCK, 0
     signed = int64(window >> uint64(63 - length))

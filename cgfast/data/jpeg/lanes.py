@@ -10,8 +10,6 @@ Places from 63 on all end the block and put their value at 63, as in libjpeg. A 
 blocks, which always ends at the state DONE, and pauses there.
 """
 
-from functools import cache
-
 import numpy as np
 from numba import int64, uint64
 
@@ -48,11 +46,6 @@ DECODER = np.dtype(
 
 def new_decoder() -> np.ndarray:
     """An array of one DECODER."""
-    return _blank_decoder().view(np.uint8).copy().view(DECODER)
-
-
-@cache
-def _blank_decoder() -> np.ndarray:
     decoders = np.zeros(1, DECODER)
     decoder, states = decoders[0], np.arange(DONE + 32)
     block, place = np.divmod(states - _FIRST, ZONE)
