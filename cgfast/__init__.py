@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from cgfast.evaluation.detector import Detector
     from cgfast.evaluation.evaluate import evaluate
     from cgfast.loading.loader import Batch, Loader
-    from cgfast.manipulations.definitions import manipulation
+    from cgfast.manipulations.augment import Augment
+    from cgfast.manipulations.making import manipulation
     from cgfast.manipulations.task import Plan, PretextTask
 
 __all__ = [
+    "Augment",
     "Batch",
     "CgfastError",
     "Dataset",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Names load on first use, so that commands which need no torch do not pay for importing it.
 _HOMES = {
+    "Augment": "manipulations.augment",
     "Batch": "loading.loader",
     "CgfastError": "errors",
     "Dataset": "data.dataset",
@@ -44,7 +47,7 @@ _HOMES = {
     "convert": "data.convert",
     "evaluate": "evaluation.evaluate",
     "inspect": "data.inspection",
-    "manipulation": "manipulations.definitions",
+    "manipulation": "manipulations.making",
     "open_dataset": "data.opening",
 }
 

@@ -64,7 +64,7 @@ class _Inner(CPUDispatcher):
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It counts no references, so it cannot allocate."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return _Inner(function, targetoptions=options | {"error_model": "numpy"})
+    return _Inner(function, targetoptions=options | {"nopython": True, "error_model": "numpy"})
 
 
 @njit(nogil=True)

@@ -27,6 +27,7 @@ class Stream(IntEnum):
     BLOCKS = 100
     VERSION = 104
     AUGMENT = 112
+    AUGMENT_NOISE = 113
     EXTRA_CROPS = 1 << 10
     EACH_CLASS = 1 << 20
 

@@ -16,11 +16,21 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 CPU_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-_HAS_AVX2 = "+avx2" in CPU_FEATURES
+HAS_AVX2 = "+avx2" in CPU_FEATURES
+REGISTER_BYTES = 64 if "+avx512bw" in CPU_FEATURES else 32
 
 
 def _integers(bits: int, count: int) -> Any:
     return ir.VectorType(ir.IntType(bits), count)
+
+
+def keep_rolled(branch: Any) -> None:
+    """The loop that `branch` closes. Unrolled, it would run out of registers, or be too long for its few turns."""
+    module = branch.module
+    option = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(module, (), name=str(len(module.metadata)))
+    loop.operands = loop, option  # LLVM knows a loop's options by their naming themselves first
+    branch.set_metadata("llvm.loop", loop)
 
 
 class Lanes:
@@ -68,6 +78,9 @@ class Lanes:
     def __or__(self, other: "Operand") -> "Lanes":
         return self._new(self._builder.or_(self.value, self._operand(other)))
 
+    def __xor__(self, other: "Operand") -> "Lanes":
+        return self._new(self._builder.xor(self.value, self._operand(other)))
+
     def __rshift__(self, other: "Operand") -> "Lanes":
         return self._new(self._builder.ashr(self.value, self._operand(other)))
 
@@ -95,20 +108,46 @@ class Lanes:
         """The lower half of each lane."""
         return self._new(self._builder.trunc(self.value, _integers(self.bits // 2, len(self))))
 
+    def _extreme(self, name: str, other: "Operand") -> "Lanes":
+        return self._call(f"llvm.{name}.v{len(self)}i{self.bits}", self.value.type, self.value, self._operand(other))
+
     def clipped(self, least: int, most: int) -> "Lanes":
-        kind, name = self.value.type, f"v{len(self)}i{self.bits}"
-        raised = self._call(f"llvm.smax.{name}", kind, self.value, self._operand(least))
-        return self._call(f"llvm.smin.{name}", kind, raised.value, self._operand(most))
+        return self._extreme("smax", least)._extreme("smin", most)
+
+    def least(self, other: "Lanes") -> "Lanes":
+        """Without signs, like `most`."""
+        return self._extreme("umin", other)
+
+    def most(self, other: "Lanes") -> "Lanes":
+        return self._extreme("umax", other)
+
+    def constant(self, number: int, bits: int, count: int) -> "Lanes":
+        """A new vector for the same code."""
+        return self._new(_integers(bits, count)(number))
 
     def spread(self, count: int) -> "Lanes":
         """A single integer in that many lanes."""
         return self.seen_as(self.value.type.width).pick([0] * count)
+
+    def fold(self, step: Callable[["Lanes", "Lanes"], "Lanes"], start: "Lanes") -> "Lanes":
+        """A loop that does depend on data: `total = step(i, total)` for each i below this single integer."""
+        builder = self._builder
+        total = cgutils.alloca_once_value(builder, start.value)
+        with cgutils.for_range(builder, self.value) as loop:
+            builder.store(step(self._new(loop.index), self._new(builder.load(total))).value, total)
+            closing_block = builder.block
+        keep_rolled(closing_block.terminator)
+        return self._new(builder.load(total))
 
     def pick(self, lanes: Iterable[int], other: "Lanes | None" = None) -> "Lanes":
         """The lanes with these numbers. Those of `other` are numbered after its own."""
         order = list(lanes)
         second = self if other is None else other
         return self._new(self._builder.shuffle_vector(self.value, second.value, _integers(32, len(order))(order)))
+
+    def shuffled(self, places: "Lanes") -> "Lanes":
+        """AVX2's: for each of 32 places, that byte of its own 16, or 0 if it is negative."""
+        return self._call("llvm.x86.avx2.pshuf.b", self.value.type, self.value, places.value)
 
     def joined(self, other: "Lanes") -> "Lanes":
         return self.pick(range(2 * len(self)), other)
@@ -125,7 +164,7 @@ class Lanes:
     def packed(self, other: "Lanes") -> "Lanes":
         """The lanes of 16 bytes of each in turn, clipped to half the width: to int16, or to uint8."""
         count, group = len(self), 128 // self.bits
-        if _HAS_AVX2 and count * self.bits == 256:
+        if HAS_AVX2 and count * self.bits == 256:
             name = "llvm.x86.avx2.packssdw" if self.bits == 32 else "llvm.x86.avx2.packuswb"
             return self._call(name, _integers(self.bits // 2, 2 * count), self.value, other.value)
         limits = (-(2**15), 2**15 - 1) if self.bits == 32 else (0, 255)
@@ -135,16 +174,17 @@ class Lanes:
     def pair_products(self, other: "Operand") -> "Lanes":
         """For each two neighbouring int16, the int32 sum of their products with those of `other`."""
         count, factors = len(self), self._new(self._operand(other))
-        if _HAS_AVX2 and count == 16:
+        if HAS_AVX2 and count == 16:
             return self._call("llvm.x86.avx2.pmadd.wd", _integers(32, 8), self.value, factors.value)
-        if "+avx512bw" in CPU_FEATURES and count == 32:
+        if REGISTER_BYTES == 64 and count == 32:
             return self._call("llvm.x86.avx512.pmaddw.d.512", _integers(32, 16), self.value, factors.value)
         products = self.widened(signed=True) * factors.widened(signed=True)
         return products.pick(range(0, count, 2)) + products.pick(range(1, count, 2))
 
-    def high_products(self, factor: int) -> "Lanes":
+    def high_products(self, other: "Operand") -> "Lanes":
         """The upper half of each signed product."""
-        return ((self.widened(signed=True) * factor) >> self.bits).narrowed()
+        factors = self._new(self._operand(other))
+        return (self.widened(signed=True) * factors.widened(signed=True) >> self.bits).narrowed()
 
 
 type Operand = Lanes | int | Sequence[int]
@@ -168,6 +208,10 @@ class Array:
 
     def load(self, at: Lanes | int, count: int) -> Lanes:
         return Lanes(self._builder, self._builder.load(self._address(at, count), align=1))
+
+    def item(self, at: Lanes | int) -> Lanes:
+        """A single integer."""
+        return Lanes(self._builder, self._builder.extract_element(self.load(at, 1).value, cgutils.int32_t(0)))
 
     def store(self, at: Lanes | int, lanes: Lanes) -> None:
         items = lanes.seen_as(self._bits)

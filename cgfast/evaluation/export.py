@@ -14,7 +14,7 @@ from cgfast.errors import CgfastError, require
 from cgfast.files import atomic, check_new
 from cgfast.models.network import ENET, Network, backbone_only
 from cgfast.models.timm_models import TIMM, TimmModel, own_side
-from cgfast.normalization import SCALE, SHIFT
+from cgfast.normalization import IMAGENET
 from cgfast.outputs import check_not_misplaced
 from cgfast.runs.card import BASELINE, Card
 from cgfast.runs.model_file import model_path, read_model
@@ -28,7 +28,7 @@ class _Calibrated(nn.Module):
     def __init__(self, network: Network, temperature: float) -> None:
         super().__init__()
         self.network, self.temperature = network, temperature
-        self.scale, self.shift = (nn.Buffer(torch.tensor(values).view(3, 1, 1)) for values in (SCALE, SHIFT))
+        self.scale, self.shift = (nn.Buffer(torch.tensor(values).view(3, 1, 1)) for values in IMAGENET)
 
     def forward(self, crops: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         logits = self.network.fc(self.network.features(crops.float() * self.scale + self.shift))

@@ -1,6 +1,6 @@
 """Choosing a back end, planning on it, and handing it the program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -10,7 +10,11 @@ import torch
 
 from cgfast.kernel_launch import triton_works
 from cgfast.manipulations.arrays import NumpyArrays, Planning, TorchArrays
-from cgfast.manipulations.program import Program
+from cgfast.manipulations.checks import Output
+from cgfast.manipulations.functions import run_functions
+from cgfast.manipulations.program import Primitive, Program
+from cgfast.manipulations.steps import Choices
+from cgfast.normalization import normalize
 from cgfast.seeds import Array
 
 BACKENDS = ("auto", "triton", "numba", "kornia")
@@ -52,12 +56,20 @@ class OnDevice:
 
 
 def execute(
-    images: torch.Tensor, program: Program, dtype: torch.dtype = torch.uint8, backend: str = "auto"
+    images: torch.Tensor, arrays: Sequence[Array], choices: Sequence[Choices], output: Output, backend: str
 ) -> torch.Tensor:
-    """A new tensor in the same memory layout; a floating-point `dtype` asks for normalised values."""
+    """Carry out the arrays of a program whose steps choose from `choices`: a new tensor in the same memory layout."""
     if not len(images):
-        return images.to(dtype, copy=True)
+        return images.to(output.dtype, copy=True)
     channels_last = images.stride(1) == 1
     images = images.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-    module = import_module(f"cgfast.manipulations.{_choose(backend, images)}_backend")
-    return module.run(images, program, channels_last, dtype)
+    run = import_module(f"cgfast.manipulations.{_choose(backend, images)}_backend").run
+    program, start = Program._make([*arrays, tuple(each.kinds for each in choices)]), 0
+    for step, kinds in enumerate(program.kinds):
+        if Primitive.FUNCTION in kinds:
+            images, start = run(images, program.part(slice(start, step + 1)), channels_last, Output()), step + 1
+            primitives, weights = (torch.as_tensor(part[:, step]) for part in (program.primitives, program.weights))
+            run_functions(images, choices[step].manipulations, primitives, weights)
+    if start < len(choices):
+        return run(images, program.part(slice(start, None)) if start else program, channels_last, output)
+    return images if output.dtype == torch.uint8 else normalize(images, *output)

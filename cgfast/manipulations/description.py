@@ -1,4 +1,4 @@
-"""A pretext task as plain data, whole enough to build it again and to tell it from any other."""
+"""A pretext task or a chain as plain data, whole enough to build it again and to tell it from any other."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +8,9 @@ import numpy as np
 import xxhash
 
 from cgfast.errors import CgfastError
-from cgfast.manipulations.definitions import MANIPULATIONS, Manipulation
+from cgfast.manipulations.augment import Augment
+from cgfast.manipulations.definitions import MANIPULATIONS, Manipulation, Parameter
+from cgfast.manipulations.making import with_range
 from cgfast.manipulations.program import Primitive
 from cgfast.manipulations.task import PretextTask
 
@@ -30,9 +32,15 @@ class _Class:
     members: list[_Member]
 
 
+@dataclass(frozen=True)
+class _Step:
+    probability: float
+    members: list[_Member]
+
+
 def describe(task: PretextTask) -> dict[str, Any]:
     classes = [
-        _Class(name, float(odds), [_Member(each.name, _kind(each), _ranges(each)) for each in members])
+        _Class(name, float(odds), list(map(_member, members)))
         for (name, members), odds in zip(task.manipulations.items(), task.odds, strict=True)
     ]
     return {"classes": msgspec.to_builtins(classes)}
@@ -41,10 +49,35 @@ def describe(task: PretextTask) -> dict[str, Any]:
 def rebuild(description: dict[str, Any]) -> PretextTask:
     try:
         classes = msgspec.convert(description["classes"], list[_Class])
-        members = {each.name: [_manipulation(member) for member in each.members] for each in classes}
+        members = {
+            each.name: [_manipulation(member, "PretextTask", "task") for member in each.members] for each in classes
+        }
     except (msgspec.ValidationError, KeyError) as error:
         raise CgfastError(f"the description of the task is damaged ({error})") from error
     return PretextTask(members, odds=[each.odds for each in classes])
+
+
+def describe_chain(augment: Augment) -> dict[str, Any]:
+    steps = [_Step(link.chances[0], list(map(_member, link.manipulations))) for link in augment.links]
+    return {"steps": msgspec.to_builtins(steps)}
+
+
+def as_chain(given: Any) -> Augment:
+    """From a chain, a description of one, or what `Augment` takes."""
+    if isinstance(given, Augment):
+        return given
+    if not isinstance(given, dict):
+        return Augment(given)
+    try:
+        steps = msgspec.convert(given["steps"], list[_Step])
+        return Augment(
+            [
+                ([_manipulation(member, "Augment", "augment") for member in each.members], each.probability)
+                for each in steps
+            ]
+        )
+    except (msgspec.ValidationError, KeyError) as error:
+        raise CgfastError(f"the description of the chain is damaged ({error})") from error
 
 
 def as_task(given: Any) -> PretextTask:
@@ -56,8 +89,9 @@ def as_task(given: Any) -> PretextTask:
     return PretextTask(given)
 
 
-def _ranges(manipulation: Manipulation) -> dict[str, list[float]]:
-    return {parameter.name: [float(end) for end in parameter.range] for parameter in manipulation.parameters}
+def _member(manipulation: Manipulation) -> _Member:
+    ranges = {parameter.name: [float(end) for end in parameter.range] for parameter in manipulation.parameters}
+    return _Member(manipulation.name, _kind(manipulation), ranges)
 
 
 def _mechanism(manipulation: Manipulation) -> object:
@@ -66,6 +100,8 @@ def _mechanism(manipulation: Manipulation) -> object:
 
 
 def _kind(manipulation: Manipulation) -> str:
+    if function := manipulation.function:  # which may draw numbers of its own, so its values say nothing
+        return f"own function {getattr(function, '__qualname__', type(function).__qualname__)}"
     for kind, built_in in MANIPULATIONS.items():
         if _mechanism(built_in) == _mechanism(manipulation):
             return kind
@@ -87,14 +123,16 @@ def _fingerprint(manipulation: Manipulation) -> str:
     return xxhash.xxh3_64_hexdigest(repr((rounded, [each.whole for each in manipulation.parameters])).encode())
 
 
-def _manipulation(member: _Member) -> Manipulation:
+def _manipulation(member: _Member, whole: str, keyword: str) -> Manipulation:
     if member.kind not in MANIPULATIONS:
         raise CgfastError(
-            f"the task's manipulation {member.name!r} was defined in Python, and a run stores no code; "
-            "in Python, give the same PretextTask again as task="
+            f"the manipulation {member.name!r} was defined in Python, and a run stores no code; "
+            f"in Python, give the same {whole} again as {keyword}="
         )
     base = MANIPULATIONS[member.kind]
-    parameters = [
-        replace(each, range=(member.ranges[each.name][0], member.ranges[each.name][-1])) for each in base.parameters
-    ]
-    return replace(base, name=member.name, parameters=tuple(parameters))
+    return replace(base, name=member.name, parameters=tuple(_parameter(member, each) for each in base.parameters))
+
+
+def _parameter(member: _Member, parameter: Parameter) -> Parameter:
+    """Checked like any other range, as kernels rely on the limits."""
+    return with_range(member.kind, replace(parameter, words=()), member.ranges[parameter.name])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import kornia
@@ -9,6 +10,7 @@ import torch
 from torch.nn.functional import pad
 
 from cgfast import seeds as rng
+from cgfast.manipulations.checks import Output
 from cgfast.manipulations.program import GREY, Primitive, Program
 from cgfast.normalization import normalize
 
@@ -69,10 +71,22 @@ def _contrast(levels: torch.Tensor, step: _Step) -> torch.Tensor:
 
 def _gaussian(levels: torch.Tensor, step: _Step) -> torch.Tensor:
     sigma, radius = step.weights[:, :1], step.weights[:, 1:2]
-    reach = min(int(radius.max()), min(levels.shape[2:]) - 1)
+    reach = int(radius.max())
     taps = torch.arange(-reach, reach + 1, device=levels.device)
     kernels = (-0.5 * (taps / sigma) ** 2).masked_fill(taps.abs() > radius, -math.inf).softmax(1)
-    return kornia.filters.filter2d_separable(levels, kernels, kernels)
+    for axis in (2, 3):
+        places, period = torch.arange(-reach, levels.shape[axis] + reach), max(2 * levels.shape[axis] - 2, 1)
+        levels = levels.index_select(axis, torch.minimum(places % period, -places % period).to(levels.device))
+    return kornia.filters.filter2d_separable(levels, kernels, kernels, padding="valid")
+
+
+def _on_the_cpu(primitive: Primitive, levels: torch.Tensor, step: _Step) -> torch.Tensor:
+    """For those that must be exact, in arithmetic that not every device has."""
+    from cgfast.manipulations import numba_backend
+
+    primitives = torch.full((len(levels), 1), primitive, dtype=torch.int32)
+    program = Program._make([primitives, *(part[:, None].cpu() for part in step), (frozenset([primitive]),)])
+    return numba_backend.run(levels.to("cpu", torch.uint8), program, False, Output()).to(levels.device)
 
 
 _PRIMITIVES: dict[Primitive, Callable[[torch.Tensor, _Step], torch.Tensor]] = {
@@ -83,18 +97,18 @@ _PRIMITIVES: dict[Primitive, Callable[[torch.Tensor, _Step], torch.Tensor]] = {
     Primitive.NOISE: _noise,
     Primitive.CONTRAST: _contrast,
     Primitive.GAUSSIAN: _gaussian,
-}
+} | {each: partial(_on_the_cpu, each) for each in (Primitive.JPEG, Primitive.MEDIAN, Primitive.RESAMPLE)}
 
 
-def run(images: torch.Tensor, program: Program, channels_last: bool, dtype: torch.dtype) -> torch.Tensor:
+def run(images: torch.Tensor, program: Program, channels_last: bool, output: Output) -> torch.Tensor:
     primitives, *arguments = map(torch.as_tensor, program[:4])
     out = images.clone()
     for number, kinds in enumerate(program.kinds):
-        for primitive in kinds - {Primitive.COPY}:
+        for primitive in kinds & _PRIMITIVES.keys():
             (rows,) = torch.nonzero(primitives[:, number] == primitive, as_tuple=True)
             if len(rows):
                 step = _Step(*(part[rows, number] for part in arguments))
                 with torch.autocast(images.device.type, enabled=False):  # in half precision, black's hue is NaN
                     levels = _PRIMITIVES[primitive](out[rows].float().contiguous(), step)
                 out[rows] = levels.float().round().clamp(0, 255).to(torch.uint8)
-    return out if dtype == torch.uint8 else normalize(out, dtype)
+    return out if output.dtype == torch.uint8 else normalize(out, *output)

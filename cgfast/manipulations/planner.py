@@ -7,11 +7,10 @@ import numpy as np
 from cgfast import seeds as rng
 from cgfast.errors import CgfastError
 from cgfast.manipulations.arrays import Arrays, NumpyArrays
-from cgfast.manipulations.definitions import Manipulation, Parameter
+from cgfast.manipulations.definitions import Manipulation
 from cgfast.manipulations.steps import Choices, Step, program_arrays
 from cgfast.seeds import Array
 
-_UNUSED = Parameter("unused", (0, 0), limits=(-np.inf, np.inf))
 _STREAMS = np.arange(5) + rng.Stream.MANIPULATION  # class, variant, three parameters
 
 
@@ -20,16 +19,10 @@ class Planner:
 
     def __init__(self, classes: Sequence[Sequence[Manipulation]], odds: Sequence[float]) -> None:
         self._variants = Choices([variant for variants in classes for variant in variants])
-        self.kinds = (self._variants.kinds,)
+        self.choices = [self._variants]
         self._counts = np.array([len(variants) for variants in classes])
         self._firsts = np.cumsum(self._counts) - self._counts
         self._thresholds = (np.cumsum(odds)[:-1] / sum(odds) * 2**rng.BITS).astype(np.int64)
-
-        parameters = [(*each.parameters, _UNUSED, _UNUSED, _UNUSED)[:3] for each in self._variants.manipulations]
-        self._limits = np.array([[p.limits for p in row] for row in parameters], np.float32)
-        ranges = np.array([[(*p.range, p.whole) for p in row] for row in parameters], np.float32)
-        low, high, whole = np.moveaxis(ranges, 2, 0)
-        self._ranges = np.stack([low, (high - low + whole) / 2**rng.BITS, high, whole], 1)
 
     def draw(self, xp: Arrays, seeds: Array, labels: Array | None = None) -> tuple[Array, Array]:
         """Labels, unless they are given, and parameters."""
@@ -38,10 +31,7 @@ class Planner:
             labels = (bits[:, :1] >= xp.constant(self._thresholds)).sum(1)
         else:
             labels = xp.guard(labels, len(self._counts))
-        ranges = xp.take(self._ranges, self._variant_numbers(xp, labels, seeds))
-        low, step, high, whole = (ranges[:, column] for column in range(4))
-        params = low + step * xp.cast(bits[:, 2:], "float32")
-        return labels, (params - whole * (params % 1)).clip(max=high)
+        return labels, self._variants.params(xp, self._variant_numbers(xp, labels, seeds), bits[:, 2:])
 
     def program(self, xp: Arrays, seeds: Array, labels: Array, params: Array) -> tuple[Array, ...]:
         return self._program(xp, seeds, xp.guard(labels, len(self._counts)), params)
@@ -53,7 +43,7 @@ class Planner:
     def check(self, seeds: np.ndarray, labels: np.ndarray, params: np.ndarray) -> None:
         """Refuse parameters outside their limits. For the CPU only: on a device, the host would have to wait."""
         numbers = self._variant_numbers(NumpyArrays(), labels, seeds)
-        limits = self._limits[numbers]
+        limits = self._variants.limits[numbers]
         for sample, column in np.argwhere(~((limits[..., 0] <= params) & (params <= limits[..., 1]))):
             low, high = limits[sample, column]
             raise CgfastError(

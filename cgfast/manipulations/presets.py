@@ -1,6 +1,7 @@
 """The pretext tasks of Wang (2023), as class names and the manipulations that each class draws from."""
 
-from cgfast.manipulations.definitions import PAPER, Manipulation, manipulation
+from cgfast.manipulations.definitions import PAPER, Manipulation
+from cgfast.manipulations.making import manipulation
 
 Classes = dict[str, tuple[Manipulation, ...]]
 

@@ -6,6 +6,10 @@ from typing import NamedTuple
 from cgfast.seeds import Array
 
 WEIGHTS = 5
+MOST_PARAMETERS = 3
+MOST_RADIUS = 28
+MOST_SCALE = 2
+WEIGHT_BITS = 22  # after the point, in Pillow's resizing
 GREY = (0.2989, 0.587, 0.114)
 
 
@@ -28,7 +32,15 @@ class Primitive(IntEnum):
     CONTRAST = 6
     """Weights (factor,): a table that the back end makes, out = floor(factor * x + (1 - factor) * mean grey)."""
     GAUSSIAN = 7
-    """Weights (sigma, radius): blur, with the border mirrored. The radius is cut to less than both sides."""
+    """Weights (sigma, radius): blur, with the border mirrored as often as the radius needs."""
+    JPEG = 8
+    """Weights (quality, keeps_chroma): what libjpeg gives after compressing, at 4:2:0 or, given 1, at 4:4:4."""
+    MEDIAN = 9
+    """Weights (size,): of each channel in a square of 3, 5 or 7, with the border repeated."""
+    RESAMPLE = 10
+    """Weights (scale, is_bicubic): Pillow's resizing, to sides of floor(scale * side + 0.5) and back."""
+    FUNCTION = 11
+    """Weights (three parameters, the manipulation's number in its step). Back ends leave the image as it is."""
 
 
 Kinds = frozenset[Primitive]
@@ -47,3 +59,6 @@ class Program(NamedTuple):
     """int64, N x S."""
     kinds: tuple[Kinds, ...]
     """The primitives that each step can hold, which the host knows without asking the device."""
+
+    def part(self, steps: slice) -> "Program":
+        return Program._make([*(array[:, steps] for array in self[:4]), self.kinds[steps]])

@@ -8,7 +8,7 @@ from torch import nn
 
 from benchmarks import launches
 from benchmarks.launches import costs_of, counts_of
-from cgfast import PretextTask
+from cgfast import Augment, PretextTask
 from cgfast.manipulations.presets import PRESETS
 from cgfast.models.inference import GPU_BATCH_BYTES, Frozen
 from cgfast.models.memory import free_bytes
@@ -52,6 +52,16 @@ def test_registers_of_the_pretext_task(side, dtype, layout):
     costs = costs_of(partial(PretextTask(), images, torch.arange(8, device=CUDA), **options))
     assert [cost.name for cost in costs] == ["plan", "equalizing_tables", "manipulate"]
     assert costs[-1].registers <= 64 and not any(cost.local_bytes for cost in costs), costs
+
+
+@pytest.mark.parametrize(("side", "layout"), [(224, torch.channels_last), (233, torch.contiguous_format)])
+def test_a_chain_takes_two_launches_a_step_and_spills_no_register(side, layout):
+    images = torch.zeros(8, 3, side, side, dtype=torch.uint8, device=CUDA).contiguous(memory_format=layout)
+    augment = Augment([(kind, 0.5) for kind in ("gaussian", "jpeg", "median", "resample", "grey", "gamma")])
+    call = partial(augment, images, torch.arange(8, device=CUDA), normalize=(0.5, 0.5), dtype=torch.bfloat16)
+    counts, costs = counts_of(call), costs_of(call)
+    assert (counts.launches, counts.copies, counts.syncs) == (1 + 2 * 4, 0, 0), counts.kernels
+    assert not any(cost.local_bytes for cost in costs), costs
 
 
 def test_no_kernel_of_moco_uses_local_memory():

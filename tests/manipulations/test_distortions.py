@@ -5,10 +5,9 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional as tv
 
-from cgfast import Plan, PretextTask
+from cgfast import PretextTask
 from cgfast.manipulations.arrays import NumpyArrays
-from cgfast.manipulations.definitions import BRIGHTNESS, CONTRAST, GAUSSIAN, GREY, HUE, SATURATION, SOLARIZE
-from cgfast.manipulations.distortions import MAX_RADIUS, Distortion
+from cgfast.manipulations.distortions import Distortion, chain
 from tests.helpers import distance, picture
 
 ORACLES = {
@@ -18,8 +17,8 @@ ORACLES = {
     "saturation": lambda x, p: tv.adjust_saturation(x, p[0]),
     "hue": lambda x, p: tv.adjust_hue(x, p[0]),
     "grey": lambda x, p: tv.rgb_to_grayscale(x, 3),
-    "gaussian": lambda x, p: tv.gaussian_blur(x, [2 * min(int(p[1]), min(x.shape[1:]) - 1) + 1] * 2, [p[0]] * 2),
-    "solarize": lambda x, p: tv.solarize(x, 128),
+    "gaussian": lambda x, p: tv.gaussian_blur(x, [2 * int(p[1]) + 1] * 2, [p[0]] * 2),
+    "solarize": lambda x, p: tv.solarize(x, p[0]),
 }
 LAYOUTS = (torch.channels_last, torch.contiguous_format)
 
@@ -31,11 +30,10 @@ def pictures(count, height, width):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (19, 92)])
 def test_each_step_alone(backend, shape, layout):
-    task = PretextTask([BRIGHTNESS, CONTRAST, SATURATION, HUE, GREY, SOLARIZE, GAUSSIAN], backend.name)
-    labels = torch.tensor([0, 1, 1, 2, 3, 4, 5, 6, 6, 6])
-    plan, images = task.draw(torch.arange(10), labels), pictures(10, *shape).contiguous(memory_format=layout)
-    plan.params[-2:, :2] = torch.tensor([[2, 7], [0.1, 0]])
-    out = task.apply(images.to(backend.device), Plan(labels, plan.seeds, plan.params)).cpu()
+    task = PretextTask(["brightness", "contrast", "saturation", "hue", "grey", "solarize"], backend.name)
+    labels = torch.tensor([0, 1, 1, 2, 3, 4, 5])
+    plan, images = task.draw(torch.arange(7), labels), pictures(7, *shape).contiguous(memory_format=layout)
+    out = task.apply(images.to(backend.device), plan).cpu()
     for image, result, label, params in zip(images, out, labels.tolist(), plan.params.tolist(), strict=True):
         assert distance(result, ORACLES[task.classes[label]](image.contiguous(), params)) <= 1, (label, params)
 
@@ -45,7 +43,7 @@ def test_views_match_torchvision_sample_by_sample(backend):
     images, seeds = pictures(count, side, side), torch.arange(count) + 20
     distortion = Distortion(1.0, solarize=(0, 0.4), backend=backend.name)
     found = distortion(images.to(backend.device), seeds.to(backend.device)).cpu()
-    steps, used = distortion.draw(NumpyArrays(), seeds.numpy(), side // 20), set()
+    steps, used = chain(distortion, side // 20).planner.draw(NumpyArrays(), seeds.numpy()), set()
     for row, (image, result) in enumerate(zip(images, found, strict=True)):
         for step in steps:
             used.add(name := step.choices.manipulations[step.numbers[row]].name)
@@ -59,11 +57,11 @@ def test_views_match_torchvision_sample_by_sample(backend):
 
 def test_draws_follow_the_chances_of_each_view():
     distortion = Distortion(0.5, blur=(1.0, 0.1), solarize=(0.0, 0.2))
-    steps = distortion.draw(NumpyArrays(), np.arange(20_000), MAX_RADIUS)
+    steps = chain(distortion, 7).planner.draw(NumpyArrays(), np.arange(20_000))
     shares = [(step.numbers > 0).reshape(-1, 2).mean(0) for step in steps[3:]]
     assert np.allclose(shares, [[0.8, 0.8], [0.2, 0.2], [1, 0.1], [0, 0.2]], atol=0.015)
     orders = np.stack([step.numbers for step in steps[:4]], 1)
-    factors = np.concatenate([step.params for step in steps[:4]], 1)
+    factors = np.concatenate([step.params[:, :1] for step in steps[:4]], 1)
     assert len(np.unique(orders, axis=0)) == 25
     ranges = [(factors[orders == number].min(), factors[orders == number].max()) for number in range(1, 5)]
     assert np.allclose(ranges, [[0.6, 1.4]] * 3 + [[-0.1, 0.1]], atol=1e-3)

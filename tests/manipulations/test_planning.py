@@ -1,7 +1,5 @@
 """A planning is written once. NumPy runs it as written, and torch and the traced Triton kernel must agree with that."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -9,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._subclasses import FakeTensorMode
 
-from cgfast import PretextTask
+from cgfast import Augment, PretextTask
 from cgfast.manipulations.arrays import NumpyArrays, TorchArrays
 from cgfast.manipulations.definitions import Manipulation, Parameter
-from cgfast.manipulations.distortions import Distortion
+from cgfast.manipulations.distortions import Distortion, chain
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS
 from cgfast.manipulations.program import Primitive
@@ -24,7 +22,8 @@ PLANNINGS = {
         name: Planner(list(classes.values()), range(1, len(classes) + 1)).labels_and_program
         for name, classes in PRESETS.items()
     },
-    "views": partial(Distortion(1.0, solarize=(0.1, 0.5)).program, most_radius=5),
+    "views": chain(Distortion(1.0, solarize=(0.1, 0.5)), most_radius=5).planner.program,
+    "chain": Augment([("gaussian", 0.5), (["jpeg", "median", "resample", torch.neg], 0.9)]).planner.program,
 }
 
 
@@ -57,7 +56,7 @@ def test_torch_plans_what_numpy_does(values, name):
     check_same_program(PLANNINGS[name](TorchArrays(seeds.device), seeds), PLANNINGS[name](NumpyArrays(), seeds.numpy()))
 
 
-@pytest.mark.parametrize("name", ["paper", "binary", "twenty-three", "views"])
+@pytest.mark.parametrize("name", ["paper", "binary", "twenty-three", "views", "chain"])
 def test_the_kernel_plans_what_numpy_does(traced, name):
     check_same_program(traced(PLANNINGS[name], SEEDS), PLANNINGS[name](NumpyArrays(), SEEDS.numpy()))
 

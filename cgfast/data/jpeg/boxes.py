@@ -4,8 +4,8 @@ they give back. Whatever it does not expect makes it give up, and leave the verd
 import numpy as np
 
 from cgfast.data.jpeg import colour, lanes
+from cgfast.data.jpeg.dct import ZIGZAG_PLACES, inverse
 from cgfast.data.jpeg.frame import read_frame
-from cgfast.data.jpeg.idct import ZIGZAG_PLACES, inverse
 from cgfast.data.jpeg.lanes import BLOCKS, DONE, IDLE, LANES, ROOM
 from cgfast.data.jpeg.stream import find_tile, unstuff
 from cgfast.kernels import bytes_at, cached, inner

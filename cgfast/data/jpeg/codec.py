@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
+from cgfast.data.jpeg.quality import nearest_quality
 from cgfast.errors import BadImageError
 
 Bytes = bytes | np.ndarray
@@ -14,20 +14,6 @@ Bytes = bytes | np.ndarray
 HUFFMAN, END, SCAN, STEPS, INTERVAL = 0xC4, 0xD9, 0xDA, 0xDB, 0xDD
 FRAMES = frozenset(range(0xC0, 0xD0)) - {HUFFMAN, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd8\xff]")  # not a stuffed byte, a restart or padding
-
-# The luminance table of the JPEG standard (annex K), which most encoders scale by their quality setting.
-_STANDARD_TABLE = np.array(
-    [
-        [16, 11, 10, 16, 24, 40, 51, 61],
-        [12, 12, 14, 19, 26, 58, 60, 55],
-        [14, 13, 16, 24, 40, 57, 69, 56],
-        [14, 17, 22, 29, 51, 87, 80, 62],
-        [18, 22, 37, 56, 68, 109, 103, 77],
-        [24, 35, 55, 64, 81, 104, 113, 92],
-        [49, 64, 78, 87, 103, 121, 120, 101],
-        [72, 92, 95, 98, 112, 100, 103, 99],
-    ]
-)
 
 
 @dataclass(slots=True)
@@ -48,14 +34,6 @@ class Header:
     def mcus(self) -> tuple[int, int]:
         """How many there are across, and down."""
         return -(-self.width // self.mcu_width), -(-self.height // self.mcu_height)
-
-
-@lru_cache(maxsize=4096)
-def _nearest_quality(table_sum: int) -> int:
-    qualities = np.arange(1, 101)
-    scales = np.where(qualities < 50, 5000 // qualities, 200 - 2 * qualities)
-    sums = ((_STANDARD_TABLE.ravel() * scales[:, None] + 50) // 100).clip(1, 255).sum(1)
-    return int(qualities[np.abs(sums - table_sum).argmin()])
 
 
 def segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
@@ -86,7 +64,7 @@ def read_header(data: bytes) -> Header | None:
                 header.mcu_width = 8 * max(1, *(sampling >> 4 for sampling in body[7::3]))
                 header.mcu_height = 8 * max(1, *(sampling & 15 for sampling in body[7::3]))
         elif marker == STEPS and len(body) > 64 and not header.quality:
-            header.quality = _nearest_quality(sum(body[2:129:2] if body[0] >> 4 else body[1:65]))
+            header.quality = nearest_quality(sum(body[2:129:2] if body[0] >> 4 else body[1:65]))
         elif marker == 0xE1 and body.startswith(b"Exif\0") and not header.exif:
             header.exif = body
     return None

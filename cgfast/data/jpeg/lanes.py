@@ -13,9 +13,9 @@ blocks, which always ends at the state DONE, and pauses there.
 import numpy as np
 from numba import int64, uint64
 
+from cgfast.data.jpeg.dct import ZIGZAG_PLACES
 from cgfast.data.jpeg.frame import FRAME
 from cgfast.data.jpeg.huffman import CODES, INDEX_BITS, MOST_BITS, PAUSE, RARE, build_tables, index_of, search
-from cgfast.data.jpeg.idct import ZIGZAG_PLACES
 from cgfast.data.jpeg.stream import bits_at
 from cgfast.kernels import inner, trailing_zeros, unlikely, wide_product
 

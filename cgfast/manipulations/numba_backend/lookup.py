@@ -4,10 +4,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from cgfast.kernels import cached
+from cgfast.manipulations.numba_backend.common import Work, kernel
+from cgfast.vectors import CPU_FEATURES, HAS_AVX2, Array, Lanes, vectorised
+
+_HAS_PERMUTES = "+avx512vbmi" in CPU_FEATURES
+_SHUFFLES_ARE_BEST = HAS_AVX2 and not _HAS_PERMUTES
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 
 
@@ -16,7 +22,7 @@ def _look_up_192(_: Any, source: Any, target: Any, tables: Any, start: Any) -> A
     """Look up 192 bytes by byte permutation and return True; return False where the CPU lacks AVX-512 VBMI."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if "+avx512vbmi" not in context.codegen().magic_tuple()[2].split(","):
+        if not _HAS_PERMUTES:
             return cgutils.false_bit
         permute = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_BYTES, [_BYTES] * 3), "llvm.x86.avx512.vpermi2var.qi.512"
@@ -46,12 +52,54 @@ def _look_up_192(_: Any, source: Any, target: Any, tables: Any, start: Any) -> A
     return types.boolean(source, target, tables, types.intp), generate
 
 
-@njit(nogil=True)
+@vectorised
+def _look_up_64(source: Array, start: Lanes, differences: Array, target: Array) -> None:
+    """In one table, which a shuffle can take only 16 entries of at a time. It gives 0 for a negative place, so each
+    level meets the pieces up to its own, and `differences` makes those cancel."""
+    for at in (start, start + 32):
+        levels = source.load(at, 32)
+        halves, places = [levels & 0, levels & 0], levels & 127
+        for piece in range(8):
+            pieces = (differences.load(128 * half + 16 * piece, 16) for half in range(2))
+            halves = [half ^ own.joined(own).shuffled(places) for half, own in zip(halves, pieces, strict=True)]
+            places -= 16
+        target.store(at, halves[0] ^ (halves[0] ^ halves[1]) & levels >> 7)
+
+
+@kernel
+def _look_up_in_one(source: np.ndarray, target: np.ndarray, table: np.ndarray) -> int:
+    """Returns how many bytes it has done: whole pixels."""
+    mask, is_mask = table[255], True
+    for level in range(256):
+        is_mask &= table[level] == level & mask
+    if is_mask:
+        for i in range(len(source)):
+            target[i] = source[i] & mask
+        return len(source)
+    if not _SHUFFLES_ARE_BEST:
+        return 0
+    differences = np.empty(256, np.uint8)
+    for level in range(256):
+        differences[level] = table[level] ^ (table[level - 16] if level % 128 >= 16 else 0)
+    for start in range(0, len(source) // 192 * 192, 64):
+        _look_up_64(source, start, differences, target)
+    return len(source) // 192 * 192
+
+
+@kernel
 def look_up(source: np.ndarray, target: np.ndarray, tables: np.ndarray) -> None:
-    done = 0
+    are_equal = True
+    for level in range(256):
+        are_equal &= (tables[0, level] == tables[1, level]) & (tables[0, level] == tables[2, level])
+    done = _look_up_in_one(source, target, tables[0]) if are_equal else 0
     while done + 192 <= len(source) and _look_up_192(source, target, tables, done):
         done += 192
     source, target = source[done:], target[done:]
     for pixel in range(len(source) // 3):
         for channel in range(3):
             target[3 * pixel + channel] = tables[channel, source[3 * pixel + channel]]
+
+
+@cached
+def run(work: Work) -> None:
+    look_up(work.source, work.target, work.tables)

@@ -7,7 +7,8 @@ from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint32 as u32
 
-from cgfast.manipulations.numba_backend.common import RUN, Scalar, kernel, tile, to_level
+from cgfast.kernels import cached
+from cgfast.manipulations.numba_backend.common import RUN, Scalar, Work, kernel, tile, to_level
 
 
 @kernel
@@ -42,7 +43,7 @@ def _direction(half: Scalar) -> tuple[Scalar, Scalar]:
 
 
 @kernel
-def add_noise(source: np.ndarray, target: np.ndarray, weights: np.ndarray, key: int) -> None:
+def _add_noise(source: np.ndarray, target: np.ndarray, weights: np.ndarray, key: int) -> None:
     deviations = tile(weights)
     radii, angles = np.empty(RUN, f32), np.empty(RUN, f32)
     noise = np.empty(2 * RUN, f32)
@@ -59,3 +60,8 @@ def add_noise(source: np.ndarray, target: np.ndarray, weights: np.ndarray, key: 
         levels, out = source[start : start + 2 * RUN], target[start:]
         for i in range(len(levels)):
             out[i] = to_level(f32(levels[i]) + noise[i])
+
+
+@cached
+def run(work: Work) -> None:
+    _add_noise(work.source, work.target, work.weights, work.noise_key)

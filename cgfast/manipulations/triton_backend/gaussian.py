@@ -4,14 +4,14 @@ import torch
 import triton
 import triton.language as tl
 
-from cgfast.manipulations.program import WEIGHTS, Primitive, Program
+from cgfast.manipulations.program import MOST_RADIUS, WEIGHTS, Primitive, Program
 from cgfast.manipulations.triton_backend.quads import Layout
 
 WARPS = 8
 TILE_ROWS, TILE_VALUES = 8, 256
 
 _GAUSSIAN = tl.constexpr(int(Primitive.GAUSSIAN))
-_WEIGHTS = tl.constexpr(WEIGHTS)
+_WEIGHTS, _MOST_RADIUS = tl.constexpr(WEIGHTS), tl.constexpr(MOST_RADIUS)
 
 
 @triton.jit
@@ -29,7 +29,10 @@ def _blur_along(
     distance = -radius
     while distance <= radius:
         weight = tl.exp(-0.5 * (distance * distance).to(tl.float32) / (sigma * sigma))
-        mirrored = length - 1 - tl.abs(length - 1 - tl.abs(position + distance))
+        # Mirroring repeats itself, so any distance does what one below the length does.
+        period = tl.maximum(2 * length - 2, 1)
+        nearer = (distance + radius * period + length - 1) % period - (length - 1)
+        mirrored = length - 1 - tl.abs(length - 1 - tl.abs(position + nearer))
         sums += weight * tl.load(lines + mirrored * stride, inside, 0).to(tl.float32)
         total += weight
         distance += 1
@@ -58,7 +61,7 @@ def gaussian(
     if tl.load(primitives + row) == _GAUSSIAN:
         sigma = tl.load(weights + row * _WEIGHTS)
         radius = tl.load(weights + row * _WEIGHTS + 1).to(tl.int32)
-        radius = tl.maximum(tl.minimum(radius, tl.minimum(height, width) - 1), 0)
+        radius = tl.maximum(tl.minimum(radius, _MOST_RADIUS), 0)
         y = tl.program_id(0) % strips * rows + tl.arange(0, rows)[:, None]
         corner = plane * height * line
 
@@ -80,10 +83,8 @@ def gaussian(
             done += values
 
 
-def blur(images: torch.Tensor, layout: Layout, program: Program, step: int) -> torch.Tensor:
-    """A batch in which only the samples that this step blurs are written."""
-    halfway, out = torch.empty_like(images, dtype=torch.float32), torch.empty_like(images)
-    channels = 3 if layout.channels_last else 1
+def write_blurred(images: torch.Tensor, out: torch.Tensor, layout: Layout, program: Program, step: int) -> None:
+    halfway, channels = torch.empty_like(images, dtype=torch.float32), layout.channels
     planes, strips = len(images) * 3 // channels, -(-layout.height // TILE_ROWS)
     gaussian[(planes * strips,)](
         images,
@@ -100,4 +101,3 @@ def blur(images: torch.Tensor, layout: Layout, program: Program, step: int) -> t
         values=TILE_VALUES,
         num_warps=WARPS,
     )
-    return out

@@ -7,7 +7,9 @@ import torch
 import triton
 import triton.language as tl
 
+from cgfast.manipulations.checks import Output
 from cgfast.manipulations.program import WEIGHTS, Kinds, Primitive, Program
+from cgfast.manipulations.triton_backend.jpeg import decoded_quad
 from cgfast.manipulations.triton_backend.primitives import add_noise, colour, look_up, stencil
 from cgfast.manipulations.triton_backend.quads import Layout, Quad, first_pixel, load_quad, store_quad
 
@@ -25,7 +27,8 @@ _LOOKS_UP = tl.constexpr(_mask([Primitive.TABLE, Primitive.EQUALIZE, Primitive.C
 _STENCIL = tl.constexpr(_mask([Primitive.STENCIL]))
 _COLOUR = tl.constexpr(_mask([Primitive.COLOUR]))
 _NOISE = tl.constexpr(_mask([Primitive.NOISE]))
-_GAUSSIAN = tl.constexpr(_mask([Primitive.GAUSSIAN]))
+_READY = tl.constexpr(_mask([Primitive.GAUSSIAN, Primitive.MEDIAN, Primitive.RESAMPLE]))
+_JPEG = tl.constexpr(_mask([Primitive.JPEG]))
 
 
 @triton.jit
@@ -56,12 +59,14 @@ def _pointwise(
 @triton.jit(do_not_specialize=["first", "height", "width"])
 def manipulate(
     images: tl.tensor,
-    blurred: tl.tensor,
+    prepared: tl.tensor,
     out: tl.tensor,
     primitives: tl.tensor,
     tables: tl.tensor,
     weights: tl.tensor,
     noise_keys: tl.tensor,
+    scale: "Quad",
+    shift: "Quad",
     first: tl.int32,
     height: tl.int32,
     width: tl.int32,
@@ -82,42 +87,47 @@ def manipulate(
 
     row = sample * all_steps + first
     kind = 1 << tl.load(primitives + row)
-    if _GAUSSIAN & kinds and kind == _GAUSSIAN:
-        images = blurred
+    if (_READY | _JPEG) & kinds and (kind & (_READY | _JPEG)) != 0:
+        images = prepared
     image = images + sample * (3 * height * width)
     if _STENCIL & kinds and kind == _STENCIL:
         r, g, b = stencil(weights + row * _WEIGHTS, image, pixel, x, inside, height, width, channels_last, in_words)
+    elif _JPEG & kinds and kind == _JPEG:
+        r, g, b = decoded_quad(image, weights + row * _WEIGHTS, pixel, x, inside, height, width)
     else:
         r, g, b = load_quad(image, pixel, x, inside, height, width, channels_last, in_words)
     for _ in tl.static_range(steps):
         kind = 1 << tl.load(primitives + row)
         r, g, b = _pointwise(r, g, b, quad, kind, tables + row * 768, weights + row * _WEIGHTS, noise_keys + row, kinds)
         row += 1
-    store_quad(out, sample, r, g, b, pixel, x, inside, height, width, channels_last, in_words)
+    store_quad(out, scale, shift, sample, r, g, b, pixel, x, inside, height, width, channels_last, in_words)
 
 
 @cache
 def _branches(kinds: tuple[Kinds, ...]) -> int:
     """The same mask for all steps that need the same code, so that they share one compiled kernel."""
-    mask = _mask(frozenset().union(*kinds) - {Primitive.COPY})
-    return mask | _LOOKS_UP.value if mask & _LOOKS_UP.value else mask
+    mask = _mask(frozenset().union(*kinds) - {Primitive.COPY, Primitive.FUNCTION})
+    for alike in (_LOOKS_UP.value, _READY.value):
+        mask |= alike if mask & alike else 0
+    return mask
 
 
 def run_pass(
     images: torch.Tensor,
-    blurred: torch.Tensor | None,
+    prepared: torch.Tensor | None,
     layout: Layout,
     program: Program,
     steps: range,
-    dtype: torch.dtype,
+    output: Output,
 ) -> torch.Tensor:
-    out = torch.empty_like(images, dtype=dtype)
+    out = torch.empty_like(images, dtype=output.dtype)
     blocks = -(-layout.quads // QUADS_PER_BLOCK)
     manipulate[(len(images) * blocks,)](
         images,
-        blurred,
+        prepared,
         out,
         *program[:4],
+        *output.normalization,
         steps.start,
         *layout,
         all_steps=len(program.kinds),

@@ -10,14 +10,9 @@ import torch
 import triton
 import triton.language as tl
 
-from cgfast.normalization import SCALE, SHIFT
-
 # Kernels name these in quotes, as Triton takes any other global name for a function.
 Four = tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]
 Quad = tuple[tl.tensor, tl.tensor, tl.tensor]
-
-_SCALE_R, _SCALE_G, _SCALE_B = map(tl.constexpr, SCALE)
-_SHIFT_R, _SHIFT_G, _SHIFT_B = map(tl.constexpr, SHIFT)
 
 
 class Layout(NamedTuple):
@@ -32,6 +27,11 @@ class Layout(NamedTuple):
     def of(cls, images: torch.Tensor, channels_last: bool) -> Self:
         height, width = images.shape[2:]
         return cls(height, width, channels_last, width % 4 == 0 and images.data_ptr() % 4 == 0)
+
+    @property
+    def channels(self) -> int:
+        """In a plane of the memory."""
+        return 3 if self.channels_last else 1
 
     @property
     def quads(self) -> int:
@@ -98,7 +98,7 @@ def load_quad(
 
 
 @triton.jit
-def _results(word: tl.tensor, scale: tl.constexpr, shift: tl.constexpr, dtype: tl.constexpr) -> "Four":
+def _results(word: tl.tensor, scale: tl.tensor, shift: tl.tensor, dtype: tl.constexpr) -> "Four":
     a, b, c, d = split(word)
     if dtype != tl.uint8:
         a, b = a.to(tl.float32) * scale + shift, b.to(tl.float32) * scale + shift
@@ -115,6 +115,8 @@ def _side_by_side(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.
 @triton.jit
 def store_quad(
     out: tl.tensor,
+    scale: "Quad",
+    shift: "Quad",
     sample: tl.tensor,
     r: tl.tensor,
     g: tl.tensor,
@@ -128,9 +130,9 @@ def store_quad(
     in_words: tl.constexpr,
 ) -> None:
     """Levels, or normalised values if `out` holds floats. Neighbouring threads write neighbouring addresses."""
-    r0, r1, r2, r3 = _results(r, _SCALE_R, _SHIFT_R, out.dtype.element_ty)
-    g0, g1, g2, g3 = _results(g, _SCALE_G, _SHIFT_G, out.dtype.element_ty)
-    b0, b1, b2, b3 = _results(b, _SCALE_B, _SHIFT_B, out.dtype.element_ty)
+    r0, r1, r2, r3 = _results(r, scale[0], shift[0], out.dtype.element_ty)
+    g0, g1, g2, g3 = _results(g, scale[1], shift[1], out.dtype.element_ty)
+    b0, b1, b2, b3 = _results(b, scale[2], shift[2], out.dtype.element_ty)
     # Written as a multiple of 4, which lets the compiler store four values at once.
     pixels = 4 * ((height * width) >> 2) if in_words else height * width
     count = 4 if in_words else tl.minimum(width - x, 4)[:, None]

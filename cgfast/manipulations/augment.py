@@ -1,0 +1,74 @@
+"""`cgfast.Augment`: manipulations one after another, each with its probability."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import nn
+
+from cgfast.errors import CgfastError, check_choice
+from cgfast.manipulations.backends import BACKENDS, OnDevice, execute
+from cgfast.manipulations.chain import ChainPlanner, Link
+from cgfast.manipulations.checks import Normalize, check_images, check_tensor, checked_output
+from cgfast.manipulations.making import resolve
+from cgfast.manipulations.spelling import parse_chain
+
+MOST_STEPS = 32
+
+
+class Augment(nn.Module):
+    """A step is a manipulation, its name, a function, or a list of those, of which each sample draws one. As
+    `(step, probability)` it is done to that share of the samples. `steps` may also be text, as `--augment` takes it.
+
+    Like torchvision's transforms, it does the same in training and in evaluation mode.
+    """
+
+    def __init__(self, steps: str | Sequence[Any], backend: str = "auto") -> None:
+        super().__init__()
+        check_choice("backend", backend, BACKENDS)
+        steps = parse_chain(steps) if isinstance(steps, str) else steps
+        if not isinstance(steps, Sequence):
+            raise CgfastError(f"a chain is a list of steps, not {type(steps).__name__}")
+        if len(steps) > MOST_STEPS:
+            raise CgfastError(f"a chain has at most {MOST_STEPS} steps, not {len(steps):,}")
+        self.backend, self.links = backend, tuple(map(_link, steps))
+        self.planner = ChainPlanner(self.links)
+        self._program = OnDevice(self.planner.program, backend)
+
+    def forward(
+        self,
+        images: torch.Tensor,
+        seeds: torch.Tensor | None = None,
+        *,
+        normalize: Normalize = False,
+        dtype: torch.dtype | None = None,
+    ) -> torch.Tensor:
+        """From uint8 N x 3 x H x W images to a new tensor in the same memory layout.
+
+        Without `seeds`, one int64 an image, they come from torch's generator for the images' device. `normalize` and
+        `dtype` are as in `PretextTask.apply`.
+        """
+        check_images(images)
+        output = checked_output(normalize, dtype)
+        if seeds is None:
+            seeds = torch.randint(2**62, (len(images),), device=images.device)
+        check_tensor("seeds", seeds, torch.int64, (len(images),))
+        return execute(images, self._program(seeds.to(images.device)), self.planner.choices, output, self.backend)
+
+    def extra_repr(self) -> str:
+        names = (" or ".join(each.name for each in link.manipulations) for link in self.links)
+        return ", ".join(f"{name} ({link.chances[0]:g})" for name, link in zip(names, self.links, strict=True))
+
+
+def _link(step: Any) -> Link:
+    if isinstance(step, Link):
+        return step
+    has_chance = isinstance(step, tuple | list) and len(step) == 2 and isinstance(step[1], Real)
+    specs, chance = step if has_chance else (step, 1)
+    if not 0 <= chance <= 1:
+        raise CgfastError(f"a step's probability must be from 0 to 1, not {chance}")
+    manipulations = tuple(map(resolve, specs if isinstance(specs, tuple | list) else [specs]))
+    if not manipulations:
+        raise CgfastError("each step needs at least one manipulation")
+    return Link(manipulations, (float(chance),))
