@@ -29,6 +29,7 @@ _MOST_NEIGHBOURS = 32
 class _Side(NamedTuple):
     step: int
     """How many pixels go into a bin. The last bin may have fewer."""
+    starts: np.ndarray
     weights: np.ndarray
     """Of each bin in each frequency."""
 
@@ -39,17 +40,17 @@ def _side(length: int) -> _Side:
     starts = np.arange(0, length, step)
     sizes = np.minimum(step, length - starts)
     weights = np.cos(_ANGLES * ((starts + sizes / 2) / length)) / length
-    return _Side(step, weights - (weights @ sizes / length)[:, None])  # so that brightness counts for nothing
+    return _Side(step, starts, weights - (weights @ sizes / length)[:, None])  # so that brightness counts for nothing
 
 
 def _amplitudes(pixels: np.ndarray) -> np.ndarray:
     """In grey levels. Pixels are summed into bins first, which is most of the work."""
-    from cgfast.data.binning import sum_bins
-
-    (height, width), pixels = pixels.shape[:2], np.ascontiguousarray(pixels)
-    down, across = _side(height), _side(width)
-    bins = np.empty((down.weights.shape[1], across.weights.shape[1]))
-    sum_bins(pixels.ctypes.data, height, width, down.step, across.step, np.empty(3 * width, np.uint16), bins)
+    height, width = pixels.shape[:2]
+    lines, down, across = pixels.reshape(height, -1), _side(height), _side(width)
+    strips, last = np.empty((len(down.starts), 3 * width), np.uint16), down.starts[-1]
+    np.add.reduce(lines[:last].reshape(-1, down.step, 3 * width), axis=1, dtype=np.uint16, out=strips[:-1])
+    np.add.reduce(lines[last:], axis=0, dtype=np.uint16, out=strips[-1])
+    bins = np.add.reduceat(strips, 3 * across.starts, axis=1, dtype=np.uint32)
     return np.dot(np.dot(down.weights, bins), across.weights.T).ravel() / 3
 
 
