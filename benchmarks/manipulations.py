@@ -1,6 +1,7 @@
-"""`cgfast bench manipulations`, and the contrastive views against torchvision by sample."""
+"""`cgfast bench manipulations` at three sizes, and the contrastive views against torchvision by sample."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from cgfast.bench import manipulations
 from cgfast.bench.timing import Settings, race, repeatedly
 from cgfast.manipulations.distortions import Distortion
 
+OTHER_SIZES = {64: 256, 512: 32}  # with their batch sizes
 SIMCLR = v2.Compose(
     [
         v2.RandomApply([v2.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8),
@@ -21,12 +23,17 @@ SIMCLR = v2.Compose(
 )
 
 
-def simclr_views(images: torch.Tensor, _: object) -> list[torch.Tensor]:
-    return [SIMCLR(image) for image in images.contiguous()]
+def simclr_views(images: torch.Tensor, _: object, out: torch.Tensor) -> None:
+    for image, row in zip(images.contiguous(), out.permute(0, 2, 3, 1).view(images.shape), strict=True):
+        row.copy_(SIMCLR(image))
 
 
 def suite(settings: Settings, *_: Namespace | Path) -> dict[str, Any]:
+    settings = replace(settings, seconds=0.3)
     results = manipulations.run(settings)
+    for size, batch_size in OTHER_SIZES.items():
+        cases = manipulations.run(replace(settings, size=size, batch_size=batch_size))["cases"]
+        results["cases"] += [case | {"case": f"{size} px: {case['case']}"} for case in cases]
     images = manipulations.batch_of_crops(settings)
     with manipulations.worker_pool(images, settings) as pool:
         contenders = {

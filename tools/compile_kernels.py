@@ -4,7 +4,6 @@ Each is built with the arguments that cgfast's own calls give it.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -15,7 +14,8 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
 from cgfast.loading import resident
-from cgfast.manipulations.distortions import MAX_RADIUS, Distortion
+from cgfast.manipulations.augment import Augment
+from cgfast.manipulations.distortions import Distortion, chain
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS
 from cgfast.manipulations.task import PretextTask
@@ -32,8 +32,9 @@ def launch_everything() -> None:
     task(pixels, seeds, normalize=True, dtype=torch.bfloat16)
     task(planes, seeds)
     views(pixels, seeds, torch.float16)
+    Augment([["jpeg", "median", "resample"]], "triton")(pixels, seeds)
     planner = Planner(list(PRESETS["binary"].values()), [1, 1])
-    for planning in (planner.labels_and_program, partial(views.program, most_radius=MAX_RADIUS)):
+    for planning in (planner.labels_and_program, chain(views, most_radius=7).planner.program):
         PlanningKernel(planning, [seeds])(seeds)
     resident.cut[1, 1](pixels, seeds, pixels, 224, resident.PIXELS_PER_BLOCK)
     normalise_groups(torch.zeros(8, 64, dtype=torch.float16), 2, *torch.ones(4, 64), 0.1, 1e-5)
@@ -54,6 +55,8 @@ def sources() -> Iterator[tuple[ASTSource, dict[str, Any]]]:
             value = arguments[parameter.name]
             if parameter.is_constexpr or value is None:
                 signature[parameter.name], constants[parameter.name] = "constexpr", value
+            elif isinstance(value, tuple):
+                signature[parameter.name] = tuple(map(mangle_type, value))
             else:
                 signature[parameter.name] = parameter.annotation_type or mangle_type(value)
             if torch.is_tensor(value):

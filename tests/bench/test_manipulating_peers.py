@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 
 from benchmarks import plain_training
-from cgfast.bench.manipulations import PEERS
+from cgfast.bench.manipulations import NOT_OFFERED, PEERS
 from cgfast.bench.peers import manipulations as peers
-from cgfast.manipulations.definitions import PAPER
+from cgfast.manipulations.definitions import FORENSIC, MANIPULATIONS, PAPER, TONES
 from cgfast.manipulations.task import PretextTask
 from tests.helpers import picture
 
 PLAIN = "plain training script"
-NAMES = [each.name for each in PAPER]
+NAMES = list(MANIPULATIONS)
 IMAGE = torch.from_numpy(picture(0, 32, 32)).permute(2, 0, 1)
 
 
@@ -38,13 +38,13 @@ def theirs(peer, label, count):
     if peer == PLAIN:
         image = Image.fromarray(IMAGE.permute(1, 2, 0).numpy())
         images = [np.array(plain_training.MANIPULATIONS[label](image)) for _ in range(count)]
-    else:
-        if peer == "Albumentations" and label:
-            peers._albumentations()[label].set_random_seed(0)
-        images = PEERS[peer][1](copies(count), [label])
-    out = torch.stack([torch.as_tensor(each) for each in images])
-    assert out.dtype == torch.uint8 and len(out) == count
-    return (out if out.shape[1] == 3 else out.permute(0, 3, 1, 2)).float()
+        return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float()
+    name = NAMES[label]
+    if peer == "Albumentations" and label:
+        peers._albumentations()[name].set_random_seed(0)
+    PEERS[peer][1](copies(count), [peers.Step([name])], out := copies(count))
+    is_planar = peer == "Kornia by class" or (peer.startswith("torchvision") and name != "resample")
+    return (out.permute(0, 2, 3, 1).view(out.shape) if is_planar else out).float()
 
 
 def ours(manipulation, count):
@@ -72,7 +72,7 @@ def pin(monkeypatch, label, share):
         return replace(parameter, range=(round(value) if parameter.whole else value,) * 2)
 
     manipulation = replace(PAPER[label], parameters=tuple(map(pinned, PAPER[label].parameters)))
-    monkeypatch.setattr(peers, "PAPER", (*PAPER[:label], manipulation, *PAPER[label + 1 :]))
+    monkeypatch.setattr(peers, "MANIPULATIONS", MANIPULATIONS | {manipulation.name: manipulation})
     # The plain script has ranges of its own.
     draws = SimpleNamespace(uniform=along, randint=lambda low, high: round(along(low, high)))
     monkeypatch.setattr(plain_training, "random", draws)
@@ -80,7 +80,7 @@ def pin(monkeypatch, label, share):
 
 
 @pytest.mark.parametrize("peer", [*PEERS, PLAIN])
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "noise"])
+@pytest.mark.parametrize("name", [each.name for each in PAPER if each.name != "noise"])
 def test_the_same_parameters_give_the_same_pixels(monkeypatch, peer, name):
     for share in (0.05, 0.7, 1):
         manipulation = pin(monkeypatch, label := NAMES.index(name), share)
@@ -110,3 +110,12 @@ def test_each_image_draws_from_the_whole_range(peer, name):
     for share in (0.1, 0.25, 0.42, 0.58, 0.75, 0.9):  # one in each sixth, as there are six depths to quantise to
         low, high = expected.quantile(share - 0.06), expected.quantile(share + 0.06)
         assert low - 0.5 <= found.quantile(share) <= high + 0.5
+
+
+@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize("name", [each.name for each in (*FORENSIC, *TONES)])
+def test_the_others_change_an_image_about_as_much(peer, name):
+    """Not to the pixel: Kornia's JPEG is an approximation, and each library has its own resampling filter."""
+    if (PEERS[peer][0], name) not in NOT_OFFERED:
+        found, expected = changes(theirs(peer, NAMES.index(name), 100)), changes(ours(MANIPULATIONS[name], 100))
+        assert found.mean().item() == pytest.approx(expected.mean().item(), rel=0.25)

@@ -25,8 +25,9 @@ BASE = {
     "log",
     "progress",
     "text",
+    "vectors",
 }
-LAYERS = {"data": set(), "loading": {"data"}, "manipulations": set(), "models": set(), "runs": {"models"}}
+LAYERS = {"data": set(), "loading": {"data"}, "manipulations": {"data"}, "models": set(), "runs": {"models"}}
 LAYERS["baselines"] = {"data", "loading", "models", "runs"}
 LAYERS["evaluation"] = set(LAYERS)
 LAYERS["train"] = set(LAYERS)

@@ -114,19 +114,12 @@ def test_errors_say_what_is_wrong(call, message):
         call(PretextTask())
 
 
-def test_the_portable_table_lookup_matches(tmp_path):
-    """CPUs without AVX-512 take another path; make Numba compile for one."""
-    script = f"""
-import os
-os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR={str(tmp_path)!r})
-import numpy as np
-from cgfast.manipulations.numba_backend.lookup import look_up
-random = np.random.default_rng(0)
-source, tables = random.integers(0, 256, 999, np.uint8), random.integers(0, 256, (3, 256), np.uint8)
-look_up(source, target := np.zeros_like(source), tables)
-assert np.array_equal(target, tables[np.arange(999) % 3, source])
-"""
-    finish(python("-c", script))
+@pytest.mark.full
+def test_processors_without_avx2_get_the_same(tmp_path, monkeypatch):
+    for name, value in {"CPU_NAME": "generic", "CPU_FEATURES": "", "CACHE_DIR": tmp_path}.items():
+        monkeypatch.setenv(f"NUMBA_{name}", str(value))
+    chosen = "any_size_and_parameters or (odd_and_tiny and numba)"
+    finish(python("-m", "pytest", ROOT / "tests/manipulations", "-n0", "-p", "no:cacheprovider", "-k", chosen))
 
 
 @pytest.mark.full
@@ -134,5 +127,6 @@ def test_every_triton_kernel_compiles_for_every_architecture():
     pytest.importorskip("triton")
     output = finish(python(ROOT / "tools/compile_kernels.py", without=["TRITON_INTERPRET"]))
     kernels = "plan", "manipulate", "equalizing_tables", "contrast_tables", "gaussian", "cut", "moments", "standardise"
+    kernels += "compress", "median", "resample"
     for architecture in (75, 80, 90, 100):
         assert all(f"{name} sm_{architecture}" in output for name in kernels)

@@ -52,48 +52,54 @@ def _look_up_192(_: Any, source: Any, target: Any, tables: Any, start: Any) -> A
     return types.boolean(source, target, tables, types.intp), generate
 
 
+def _shuffled(levels: Lanes, differences: Array, table: int) -> Lanes:
+    """A shuffle takes only 16 entries of a table. It gives 0 for a negative place, so each level meets the pieces up
+    to its own, and in `differences` those cancel."""
+    halves, places = [levels & 0, levels & 0], levels & 127
+    for piece in range(8):
+        pieces = (differences.load(256 * table + 128 * half + 16 * piece, 16) for half in range(2))
+        halves = [half ^ own.joined(own).shuffled(places) for half, own in zip(halves, pieces, strict=True)]
+        places -= 16
+    return halves[0] ^ (halves[0] ^ halves[1]) & levels >> 7
+
+
 @vectorised
-def _look_up_64(source: Array, start: Lanes, differences: Array, target: Array) -> None:
-    """In one table, which a shuffle can take only 16 entries of at a time. It gives 0 for a negative place, so each
-    level meets the pieces up to its own, and `differences` makes those cancel."""
-    for at in (start, start + 32):
-        levels = source.load(at, 32)
-        halves, places = [levels & 0, levels & 0], levels & 127
-        for piece in range(8):
-            pieces = (differences.load(128 * half + 16 * piece, 16) for half in range(2))
-            halves = [half ^ own.joined(own).shuffled(places) for half, own in zip(halves, pieces, strict=True)]
-            places -= 16
-        target.store(at, halves[0] ^ (halves[0] ^ halves[1]) & levels >> 7)
-
-
-@kernel
-def _look_up_in_one(source: np.ndarray, target: np.ndarray, table: np.ndarray) -> int:
-    """Returns how many bytes it has done: whole pixels."""
-    mask, is_mask = table[255], True
-    for level in range(256):
-        is_mask &= table[level] == level & mask
-    if is_mask:
-        for i in range(len(source)):
-            target[i] = source[i] & mask
-        return len(source)
+def _look_up_96(source: Array, start: Lanes, differences: Array, target: Array) -> None:
+    """Byte i of the three vectors is of three different channels, so blends alone gather each channel."""
     if not _SHUFFLES_ARE_BEST:
-        return 0
-    differences = np.empty(256, np.uint8)
-    for level in range(256):
-        differences[level] = table[level] ^ (table[level - 16] if level % 128 >= 16 else 0)
-    for start in range(0, len(source) // 192 * 192, 64):
-        _look_up_64(source, start, differences, target)
-    return len(source) // 192 * 192
+        return
+
+    def gathered(vectors: list[Lanes], choices: list[int]) -> Lanes:
+        """Byte i from the vector choices[i % 3]."""
+        two = vectors[0].pick((i + 32 * (choices[i % 3] == 1) for i in range(32)), vectors[1])
+        return two.pick((i + 32 * (choices[i % 3] == 2) for i in range(32)), vectors[2])
+
+    levels = [source.load(start + 32 * vector, 32) for vector in range(3)]
+    found = [_shuffled(gathered(levels, [(i - c) % 3 for i in range(3)]), differences, c) for c in range(3)]
+    for vector in range(3):
+        target.store(start + 32 * vector, gathered(found, [(i - vector) % 3 for i in range(3)]))
 
 
 @kernel
 def look_up(source: np.ndarray, target: np.ndarray, tables: np.ndarray) -> None:
-    are_equal = True
-    for level in range(256):
-        are_equal &= (tables[0, level] == tables[1, level]) & (tables[0, level] == tables[2, level])
-    done = _look_up_in_one(source, target, tables[0]) if are_equal else 0
+    mask, is_mask, differences, done = tables[0, 255], True, np.empty((3, 256), np.uint8), 0
+    for channel in range(3):
+        for level in range(256):
+            is_mask &= tables[channel, level] == level & mask
+            differences[channel, level] = (
+                tables[channel, level]
+                if level % 128 < 16
+                else tables[channel, level] ^ tables[channel, (level - 16) & 255]
+            )
+    if is_mask:
+        for i in range(len(source)):
+            target[i] = source[i] & mask
+        return
     while done + 192 <= len(source) and _look_up_192(source, target, tables, done):
         done += 192
+    while _SHUFFLES_ARE_BEST and done + 96 <= len(source):
+        _look_up_96(source, done, differences, target)
+        done += 96
     source, target = source[done:], target[done:]
     for pixel in range(len(source) // 3):
         for channel in range(3):
