@@ -3,7 +3,7 @@
 import numpy as np
 
 from cgfast.kernels import cached, copy
-from cgfast.manipulations.numba_backend.common import RUN, STEP, Work, call, kernel, tile
+from cgfast.manipulations.numba_backend.common import RUN, SLACK, Work, call, kernel, tile
 from cgfast.manipulations.numba_backend.layouts import interleave, normalize, separate
 from cgfast.manipulations.program import Primitive
 
@@ -45,9 +45,9 @@ def manipulate(
     """
     size = sources.shape[1]
     plane, item = size // 3, targets.shape[1] // size
-    spare, other = np.empty(size + STEP, np.uint8)[:size], np.empty(size + STEP, np.uint8)[:size]
+    spare, other = np.empty(size + SLACK, np.uint8)[:size], np.empty(size + SLACK, np.uint8)[:size]
     scale, shift = tile(normalization[0]), tile(normalization[1])
-    is_in_place = channels_last and 3 * width >= STEP  # or else steps read and write only those two
+    is_in_place = channels_last and 3 * width >= SLACK  # or else steps read and write only those two
     for n in range(start, stop):
         levels = sources[n]
         if not is_in_place:

@@ -17,7 +17,8 @@ kernel = njit(
     no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"contract", "nnan", "ninf", "nsz"}, error_model="numpy"
 )
 
-STEP = 64  # bytes of a row that a filter takes at once. With shorter rows it reads and writes past their ends.
+STEP = 64  # bytes of a row that a filter takes at once
+SLACK = 96  # the most that any kernel takes. With shorter rows it reads and writes past their ends.
 RUN = 768  # a whole number of pixels and of vectors
 
 

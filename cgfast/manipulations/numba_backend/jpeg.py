@@ -8,34 +8,39 @@ from cgfast.data.jpeg.dct import PLACES, forward, inverse, set_divisor
 from cgfast.data.jpeg.quality import STEPS_BY_QUALITY
 from cgfast.kernels import cached, copy
 from cgfast.manipulations.numba_backend.common import Work, kernel
+from cgfast.vectors import Array, Lanes, vectorised
+
+_PIXELS = 32  # at a time
 
 
-@kernel
-def _fill_row(row: np.ndarray, width: int) -> None:
-    """Past the image, the last column is repeated."""
-    for x in range(width, len(row)):
-        row[x] = row[width - 1]
+def _from_rgb(red: Lanes, green: Lanes, blue: Lanes) -> list[Lanes]:
+    """Y, Cb and Cr, with weights times 2**16. Green's is split, and a half is negative, to fit 16 bits."""
+    halves = []
+    for first, second in zip(red.zipped(green), blue.zipped(green), strict=True):
+        luma = first.pair_products((19595, 22086)) + second.pair_products((7471, 16384)) + 32768
+        middle = luma * 0 + (128 << 16) + 32767
+        bluer = middle - first.pair_products((11059, 21709)) - second.pair_products((-32768, 0))
+        redder = middle - first.pair_products((-32768, 27439)) - second.pair_products((5329, 0))
+        halves.append([luma >> 16, bluer >> 16, redder >> 16])
+    return list(map(Lanes.packed, *halves))
 
 
-@kernel
-def _from_rgb(pixels: np.ndarray, luma: np.ndarray, blue: np.ndarray, red: np.ndarray) -> None:
-    middle = i32((128 << 16) + 32767)
-    for x in range(len(pixels) // 3):
-        r, g, b = i32(pixels[3 * x]), i32(pixels[3 * x + 1]), i32(pixels[3 * x + 2])
-        luma[x] = i32(19595 * r + 38470 * g + 7471 * b + 32768) >> 16
-        blue[x] = i32(32768 * b - 11059 * r - 21709 * g + middle) >> 16
-        red[x] = i32(32768 * r - 27439 * g - 5329 * b + middle) >> 16
-    _fill_row(luma, len(pixels) // 3)
-    _fill_row(blue, len(pixels) // 3)
-    _fill_row(red, len(pixels) // 3)
+@vectorised
+def _separate(source: Array, at: Lanes, levels: Array, luma: Lanes, blue: Lanes, red: Lanes) -> None:
+    pixels = source.load(at, 3 * _PIXELS)
+    channels = [pixels.pick(range(channel, 3 * _PIXELS, 3)) for channel in range(3)]
+    halves = zip(*(channel.zipped(channel & 0) for channel in channels), strict=True)
+    lower, upper = (_from_rgb(*(lanes.seen_as(16) for lanes in half)) for half in halves)
+    for to, lanes in zip((luma, blue, red), map(Lanes.packed, lower, upper), strict=True):
+        levels.store(to, lanes)
 
 
-@kernel
-def _halve(upper: np.ndarray, lower: np.ndarray, out: np.ndarray) -> None:
+@vectorised
+def _halve(levels: Array, upper: Lanes, lower: Lanes, to: Lanes) -> None:
     """Means of 2 x 2. Halves are rounded down and up in turn."""
-    for x in range(len(upper) // 2):
-        total = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
-        out[x] = np.uint16(total + np.uint16(1 + (x & 1))) >> 2
+    first, second = (levels.load(at, _PIXELS).seen_as(16) for at in (upper, lower))
+    total = (first & 255) + (first >> 8 & 255) + (second & 255) + (second >> 8 & 255)
+    levels.store(to, (total + (1, 2) >> 2).narrowed())
 
 
 @kernel
@@ -45,15 +50,21 @@ def _row(planes: np.void, levels: np.ndarray, component: int, y: int, columns: i
 
 
 @kernel
-def _fill_planes(source: np.ndarray, planes: np.void, levels: np.ndarray, columns: int, spare: np.ndarray) -> None:
-    height, line, halved = planes["height"], 3 * planes["width"], planes["down"] - 1
+def _fill_planes(source: np.ndarray, planes: np.void, levels: np.ndarray, columns: int) -> None:
+    """Past the image, the last column is repeated. Chroma is halved in place."""
+    height, width, stride, starts = planes["height"], planes["width"], planes["stride"], planes["starts"]
     for y in range(height):
-        blue, red = _row(planes, levels, 1, y, columns), _row(planes, levels, 2, y, columns)
-        if halved:
-            blue, red = spare[y % 2, 0], spare[y % 2, 1]
-        _from_rgb(source[y * line : (y + 1) * line], _row(planes, levels, 0, y, columns), blue, red)
-        for chroma in range(2 if halved and (y % 2 or y == height - 1) else 0):
-            _halve(spare[0, chroma], spare[y % 2, chroma], _row(planes, levels, 1 + chroma, y // 2, columns))
+        luma, blue, red = starts[0] + y * stride, starts[1] + y * stride, starts[2] + y * stride
+        for start in range(0, width, _PIXELS):
+            x = max(min(start, width - _PIXELS), 0)
+            _separate(source, 3 * (y * width + x), levels, luma + x, blue + x, red + x)
+        for row in luma, blue, red:
+            for x in range(row + width, row + columns):
+                levels[x] = levels[row + width - 1]
+        if planes["down"] > 1 and (y % 2 or y == height - 1):
+            for row in blue, red:
+                for x in range(0, columns, _PIXELS):
+                    _halve(levels, row - y % 2 * stride + x, row + x, row - (y - y // 2) * stride + x // 2)
 
 
 @cached
@@ -73,7 +84,7 @@ def run(work: Work) -> None:
     )
     planes["is_narrow"] = width < colour.LEAST_SMOOTH_WIDTH
     levels = np.empty(colour.lay_out(planes, rows, columns), np.uint8)
-    _fill_planes(source, planes, levels, columns, np.empty((2, 2, columns), np.uint8))
+    _fill_planes(source, planes, levels, columns)
 
     steps, divisors, block = np.empty(64, np.int16), np.empty(128, i32), np.empty(64, np.int16)
     for component in range(3):
