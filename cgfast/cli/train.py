@@ -104,9 +104,11 @@ def _show_dry_run(request: "Request") -> None:
 
 
 def _show_outline(outline: "Outline") -> None:
+    from cgfast.train.recording import readable
+
     rows = [
         (name if name == "stage" else flag(name), " ".join(value) if isinstance(value, list) else value)
-        for name, value in outline.settings.items()
+        for name, value in readable(outline.settings).items()
         if value is not None
     ]
     show_table([("setting", "value"), *rows])

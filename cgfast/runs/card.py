@@ -62,6 +62,8 @@ class Card:
     """The least and the greatest among the training images."""
     task: dict[str, Any] | str | None = None
     """The description of a pretext task of manipulations; in format 1, its name."""
+    augment: dict[str, Any] | None = None
+    """The description of the chain that training crops went through. Scoring does not apply it."""
     temperature: Annotated[float, Meta(gt=0)] | None = None
     """Divides the logits; None if no held-out images have set it."""
     step: int = 0

@@ -16,6 +16,7 @@ from cgfast.data.folds import Scheme
 from cgfast.errors import CgfastError, check_choice
 from cgfast.keywords import checked, from_keywords
 from cgfast.runs.kinds import FoldCount, Name, Seed
+from cgfast.train.checks import check_manipulations
 from cgfast.train.settings import Settings
 
 MAX_FILE_BYTES = 1 << 20
@@ -215,7 +216,7 @@ def _flags(place: str, values: Table) -> Flags:
             raise CgfastError(f"{key} cannot be given here, as the study sets it")
         if key in _SET_BY_PROTOCOL:
             raise CgfastError(f"{key} cannot be given here; give it in a protocol")
-    from_keywords(Settings, values)
+    check_manipulations(from_keywords(Settings, values))
     return Flags(place, values)
 
 

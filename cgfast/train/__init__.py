@@ -1,7 +1,8 @@
 """Training: `pretext`, `linear` and `finetune` do what `cgfast train` does, also under torchrun.
 
 Each takes `data` (a path or dataset, or a list of them), `out` (the run's folder, where an unfinished run carries on),
-and as keywords `val_data`, `config`, `dry_run` and any field of `cgfast.train.settings.Settings`.
+and as keywords `val_data`, `config`, `dry_run` and any field of `cgfast.train.settings.Settings`. `augment` may be a
+`cgfast.Augment`, or what that takes.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ __all__ = ["finetune", "linear", "pretext"]
 
 @refusing_wrong_calls
 def pretext(data: "Data | None" = None, out: "str | os.PathLike[str] | None" = None, **keywords: Any) -> "Run":
-    """Pretrain a backbone on photos. `task` may be a `PretextTask`."""
+    """Pretrain a backbone on photos. `task` may be a `PretextTask`, or what that takes."""
     return _train("pretext", data, out, keywords)
 
 

@@ -1,14 +1,25 @@
 """What planning refuses: recipes that do not fit the data, the model or the ranks."""
 
 from cgfast.errors import CgfastError, NotApplicableError
+from cgfast.manipulations.description import as_chain, as_task
 from cgfast.models.early import early_layers
 from cgfast.models.network import RESNETS, Network, check_size
 from cgfast.train.methods.base import Method
 from cgfast.train.optimizers import suits_muon
 from cgfast.train.recipes import Basis, Recipe
-from cgfast.train.settings import Computing
+from cgfast.train.settings import Computing, Settings
 
 PROBE = 'the probe, which is fitted in one go (unlike `recipe="paper"`)'
+
+
+def check_manipulations(settings: Settings) -> None:
+    """This needs neither data nor weights, so it comes before they are opened or downloaded."""
+    for name, given, build in (("task", settings.options.task, as_task), ("augment", settings.augment, as_chain)):
+        try:
+            if given is not None:
+                build(given)
+        except CgfastError as error:
+            raise CgfastError(f"`{name}`: {error}") from error
 
 
 def check_batch(recipe: Recipe, images: int, ranks: int, passes: int) -> None:

@@ -11,6 +11,7 @@ from cgfast.runs.model_file import has_card, read_card
 from cgfast.runs.record import Identity, Record, differences, read_record, write_record
 from cgfast.runs.stored import DamagedError
 from cgfast.train.ranks import Ranks
+from cgfast.train.recording import readable
 from cgfast.train.version_1 import identity_of_version_1
 
 START_AGAIN = "start again by deleting the run (for a single run, `overwrite=True` does that)"
@@ -102,10 +103,12 @@ def _carries_on(folder: RunFolder, now: Identity, overwrite: bool) -> bool:
 
 
 def _changes(before: Identity, now: Identity) -> list[str]:
-    return [
-        "`task` was another" if name == "task" else f"`{name}` was {before.get(name)}, now {now.get(name)}"
-        for name in differences(before, now)
-    ]
+    def change(name: str) -> str:
+        if name in ("task", "augment"):
+            return f"`{name}` was another: {readable(before).get(name) or 'none'}"
+        return f"`{name}` was {before.get(name)}, now {now.get(name)}"
+
+    return list(map(change, differences(before, now)))
 
 
 def _identity_without_config(folder: RunFolder, now: Identity) -> Identity | None:

@@ -18,6 +18,7 @@ def make_stepper(plan: DescentPlan) -> Stepper:
     torch.manual_seed(plan.seed)
     network = start.network(len(plan.classes), recipe.initialisation, recipe.blocks or ())
     objective = plan.method.objective(network, plan)
+    objective.augment = plan.augment
     if recipe.freeze_early:
         objective.freeze_early()
     if recipe.initialisation == "whitened" and not start.is_pretrained and start.architecture in RESNETS:
@@ -70,5 +71,5 @@ def _whiten_stem(objective: Objective, plan: DescentPlan) -> None:
         world_size=1,
     )
     (batch,) = loader.steps(0, 1)
-    images, _ = objective.samples(batch, torch.float32)
+    images, _ = objective.training_samples(batch, torch.float32)
     whiten_stem(objective.get_submodule("network.backbone.conv1"), images[..., :WHITENING_SIDE, :WHITENING_SIDE])

@@ -1,6 +1,7 @@
 """A frozen backbone's features of a plan's images. Each is computed once, however many folds ask for it."""
 
 from functools import cached_property
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from cgfast.loading.views import views_of
 from cgfast.models.inference import Frozen
 from cgfast.models.network import Weights, backbone_only
 from cgfast.progress import Progress
-from cgfast.seeds import Stream, sample_seeds, uniform
+from cgfast.seeds import Stream, derive, sample_seeds, uniform
 from cgfast.train.plan import Plan
 
 # A detector that has met no small, compressed copies takes those of renders for photos. Some suffice to teach it.
@@ -27,6 +28,8 @@ class Sample(NamedTuple):
     data: Dataset
     number: int
     is_degraded: bool = False
+    is_augmented: bool = False
+    """Whether its views go through the plan's chain."""
 
     def pixels(self) -> np.ndarray:
         pixels = self.data.image(self.number)
@@ -49,11 +52,29 @@ def degraded_samples_of(images: Subset) -> dict[int, Sample]:
     return {place: Sample(images.data, int(images.indices[place]), is_degraded=True) for place in places}
 
 
+def copies_of(plan: Plan) -> list[tuple[int, Sample]]:
+    """What its probe is fitted to beside the training images themselves, each with the place of its image."""
+    copies = list(degraded_samples_of(plan.train).items()) if plan.probe and plan.probe.degrade else []
+    if plan.augment:
+        copies += enumerate(sample._replace(is_augmented=True) for sample in samples_of(plan.train))
+    return copies
+
+
 def samples_of_probe(plan: Plan) -> list[Sample]:
     """All that its probe is fitted to, if it has one."""
     if plan.probe is None:
         return []
-    return [*samples_of(plan.train), *(degraded_samples_of(plan.train).values() if plan.probe.degrade else ())]
+    return [*samples_of(plan.train), *(sample for _, sample in copies_of(plan))]
+
+
+def _title(sample: Sample) -> str:
+    if sample.is_augmented:
+        return "augmented copies"
+    return "degraded copies" if sample.is_degraded else "features"
+
+
+def _view_seeds(seed: int, sample: Sample, views: int) -> np.ndarray:
+    return derive(sample_seeds(seed, 0, np.array([sample.number])), Stream.EXTRA_CROPS + np.arange(views))
 
 
 class Features:
@@ -83,29 +104,38 @@ class Features:
         """For each image, a row a view."""
         return self._of(samples_of(images))
 
-    def of_degraded(self, images: Subset) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The places of the images that have a degraded copy, and the features of those copies."""
-        samples = degraded_samples_of(images)
-        return np.array(list(samples), int), self._of(list(samples.values()))
+    def of_copies(self, copies: list[tuple[int, Sample]]) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The places of their images, and their features."""
+        return np.array([place for place, _ in copies], int), self._of([sample for _, sample in copies])
 
     def _of(self, samples: list[Sample]) -> list[np.ndarray]:
-        if missing := [sample for sample in samples if sample not in self._known]:
+        for _, alike in groupby([sample for sample in samples if sample not in self._known], _title):
+            missing = list(alike)
             self._known.update(zip(missing, self.compute(missing), strict=True))
         return [self._known[sample] for sample in samples]
 
     def compute(self, samples: list[Sample]) -> list[np.ndarray]:
-        """Anew, whatever is known."""
+        """Anew, whatever is known. They are all images, or all copies of one kind."""
         plan, recipe, frozen = self.plan, self.plan.probe, self._frozen
         assert recipe is not None
+        view_counts: dict[Sample, int] = {}
+        # Lazy, as an image's views are counted only once they have been cut.
+        seeds = chain.from_iterable(_view_seeds(plan.seed, sample, view_counts[sample]) for sample in samples)
 
         def views(sample: Sample) -> tuple[None, np.ndarray]:
-            return None, views_of(sample.pixels(), recipe.size, recipe.crop, recipe.scoring)
+            crops = views_of(sample.pixels(), recipe.size, recipe.crop, recipe.scoring)
+            view_counts[sample] = len(crops)
+            return None, crops
 
         def features(crops: np.ndarray) -> np.ndarray:
-            return frozen.features(torch.from_numpy(crops).permute(0, 3, 1, 2)).cpu().numpy()
+            images = torch.from_numpy(crops).permute(0, 3, 1, 2)
+            if plan.augment and samples[0].is_augmented:
+                own_seeds = torch.from_numpy(np.fromiter(seeds, np.int64, len(crops)))
+                images = plan.augment(images.to(plan.ranks.device), own_seeds)
+            return frozen.features(images).cpu().numpy()
 
         found, batch_size = [], recipe.batch_size or 4 * frozen.batch_size(recipe.size)
-        with Progress("degraded copies" if samples[0].is_degraded else "features", len(samples)) as progress:
+        with Progress(_title(samples[0]), len(samples)) as progress:
             for _, rows in over_views(samples, views, features, batch_size, plan.threads):
                 assert rows is not None
                 if not np.isfinite(rows).all():

@@ -24,7 +24,7 @@ class _Pass(NamedTuple):
 def _measure(objective: Objective, batch: Batch, rows: int, dtype: torch.dtype) -> _Pass:
     chosen = torch.arange(rows, device=batch.images.device) % len(batch.images)
     few = Batch(*(part[chosen] for part in batch))
-    inputs, targets = objective.samples(few, dtype)
+    inputs, targets = objective.training_samples(few, dtype)
     kept: dict[int, torch.UntypedStorage] = {}
 
     def keep(tensor: torch.Tensor) -> None:

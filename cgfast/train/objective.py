@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from cgfast.loading.loader import Batch
+from cgfast.manipulations.augment import Augment
 from cgfast.models.early import early_layers
 from cgfast.models.network import Network
 
@@ -26,6 +27,7 @@ class Objective(nn.Module):
     def __init__(self, network: Network, classes: list[str]) -> None:
         super().__init__()
         self.network, self.classes = network, classes
+        self.augment: Augment | None = None
         self.held: set[str] = set()
         """The names of modules that stay in eval mode, so that their BatchNorm statistics do not move."""
 
@@ -46,6 +48,15 @@ class Objective(nn.Module):
 
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         raise NotImplementedError
+
+    def training_samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
+        """The chain comes first: after a pretext task, it could erase the very trace that the label names."""
+        if self.augment:
+            batch = batch._replace(images=self.augment(batch.images, self.chain_seeds(batch)))
+        return self.samples(batch, dtype)
+
+    def chain_seeds(self, batch: Batch) -> torch.Tensor:
+        return batch.seeds
 
     def validation_samples(self, batch: Batch, dtype: torch.dtype) -> Iterator[Samples]:
         yield self.samples(batch, dtype)

@@ -8,6 +8,8 @@ import torch
 
 from cgfast.data.leaks import TrainingHistory
 from cgfast.data.subsets import Subset
+from cgfast.manipulations.augment import Augment
+from cgfast.manipulations.description import describe_chain
 from cgfast.models.precision import DTYPES
 from cgfast.runs.card import Card, Sampling
 from cgfast.train.initial_weights import InitialWeights
@@ -44,6 +46,8 @@ class Plan:
     method: Method
     recipe_name: str
     recipe: Recipe | ProbeRecipe
+    augment: Augment | None
+    """For training crops only."""
     classes: list[str]
     train: Subset
     validation: Subset | None
@@ -88,6 +92,9 @@ class Plan:
         """The images that set the model's temperature."""
         return self.validation if self.method.uses_labels else None
 
+    def chain_description(self) -> dict[str, Any] | None:
+        return describe_chain(self.augment) if self.augment else None
+
     def history(self) -> TrainingHistory:
         """Of the model, once it is trained."""
         return self.start.history.after(self.train, self.validation, self.method.uses_labels)
@@ -106,6 +113,7 @@ class Plan:
             processing=asdict(self.train.data.processing),
             short_sides=self.train.short_sides(),
             task=self.method.task_description(),
+            augment=self.chain_description(),
             step=step,
             steps=self.steps,
             sampling=self.sampling,

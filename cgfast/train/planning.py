@@ -12,6 +12,7 @@ from cgfast.data.subsets import Subset
 from cgfast.errors import CgfastError, NotApplicableError
 from cgfast.keywords import to_keywords
 from cgfast.machine import cores
+from cgfast.manipulations.description import chain_or_none
 from cgfast.models.network import check_size
 from cgfast.models.precision import choose_dtype
 from cgfast.runs.backbone import SCRATCH
@@ -100,6 +101,7 @@ def resolve(stage: str, settings: Settings, inputs: Inputs, ranks: Ranks) -> Pla
         method=method,
         recipe_name=recipe_name,
         recipe=recipe,
+        augment=chain_or_none(settings.augment),
         classes=classes,
         train=train,
         validation=validation,

@@ -14,7 +14,7 @@ from cgfast.evaluation.calibration import Judged
 from cgfast.models.inference import head_probabilities
 from cgfast.models.network import Weights, absorb_standardisation
 from cgfast.runs.metrics import Metrics
-from cgfast.train.features import Features
+from cgfast.train.features import Features, copies_of
 from cgfast.train.plan import Plan
 
 SQUARES_SCALE = 12  # from scores of about 0 and 1 to logits that need a temperature of about 1
@@ -71,7 +71,7 @@ def fit_probe(plan: Plan, features: Features) -> Probe:
     recipe, images, classes = plan.probe, plan.train, len(plan.classes)
     assert recipe is not None
     labels, own = images.labels_as(plan.classes), features.of(images)
-    copied, copies = features.of_degraded(images) if recipe.degrade else (np.zeros(0, int), [])
+    copied, copies = features.of_copies(copies_of(plan))
     views = np.array([len(rows) for rows in (*own, *copies)])
     image_of_row = np.concatenate([np.arange(len(images)), copied]).repeat(views)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cgfast.manipulations.description import chain_text, task_text
 from cgfast.runs.record import Identity, Record, Resolved
 from cgfast.train.plan import DescentPlan, Plan, ProbePlan
 
@@ -25,6 +26,7 @@ def identity_of(plan: Plan) -> Identity:
         **recipe,
         **_options(plan),
         "task": plan.method.task_description(),
+        "augment": plan.chain_description(),
         "data": plan.train.identity(),
         "val_data": plan.validation.identity() if plan.validation else None,
         "init": plan.start.identity,
@@ -39,6 +41,8 @@ def record_of(plan: Plan) -> Record:
     chosen |= _options(plan) | {name: value for name, value in asdict(plan.recipe).items() if name in plan.given}
     settings = {"stage": plan.stage} | plan.given | chosen
     del settings["max_steps"]
+    if not isinstance(settings["augment"], str):
+        settings["augment"] = plan.chain_description()
     resolved = Resolved(
         identity=identity_of(plan),
         filled={name: value for name, value in chosen.items() if plan.given[name] is None},
@@ -48,6 +52,14 @@ def record_of(plan: Plan) -> Record:
         torch=str(torch.__version__),
     )
     return Record(settings, resolved)
+
+
+def readable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings or an identity, with text in place of the descriptions of the task and the chain."""
+    spellers = {"task": task_text, "augment": chain_text}
+    return settings | {
+        name: spell(settings[name]) for name, spell in spellers.items() if isinstance(settings.get(name), dict)
+    }
 
 
 def _options(plan: Plan) -> dict[str, Any]:

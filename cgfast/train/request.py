@@ -9,6 +9,7 @@ from cgfast.data.subsets import Source
 from cgfast.errors import CgfastError
 from cgfast.keywords import checked, from_keywords
 from cgfast.runs.kinds import Name
+from cgfast.train.checks import check_manipulations
 from cgfast.train.config_file import read_config
 from cgfast.train.settings import Settings, Stage
 from cgfast.train.version_1 import former_recipe
@@ -49,6 +50,7 @@ def make_request(stage: str, /, config: object = None, **keywords: Any) -> Reque
     by, csv = checked("by", given.pop("by", None), Name | None), checked("csv", given.pop("csv", None), Path | None)
     out = given.pop("out", None)
     settings = from_keywords(Settings, given)
+    check_manipulations(settings)
     if config is not None:
         recipe = former_recipe(stage, settings, checked("config", config, Path), only_version_1=True)
         settings = replace(settings, recipe=recipe)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from cgfast.flags import Switch
+from cgfast.flags import Switch, TextOrObject
 from cgfast.runs.kinds import Crop, FoldCount, Name, Precision, Scoring, Seed, Side
 from cgfast.train.methods import PRETEXT_METHODS, MethodOptions
 
@@ -120,6 +120,8 @@ class Settings:
     """How to pretrain (manipulations)."""
     recipe: Name | None = None
     """paper, fast, foundation, enet, rezende or rezende-two-stage (paper for pretext; else what suits the model)."""
+    augment: TextOrObject = None
+    """Manipulate training crops, in this order, such as "gaussian(sigma=(0, 3), p=0.5), jpeg(p=0.5)" (none)."""
     seed: Seed = 0
     """Seeds the weights, order, crops, manipulations and folds."""
     options: MethodOptions = field(default_factory=MethodOptions)

@@ -44,7 +44,7 @@ class Stepper:
         done, passes = step / self.stepping.steps, self.stepping.passes
         self._seed_dropout(step)
         self.objective.begin_step(done)
-        inputs, targets = self.objective.samples(batch, self.dtype)
+        inputs, targets = self.objective.training_samples(batch, self.dtype)
         for number, part in enumerate(zip(inputs.tensor_split(passes), targets.tensor_split(passes), strict=True), 1):
             with self._sharing_gradients(number == passes):
                 self._add_gradients(*part)

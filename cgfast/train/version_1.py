@@ -87,6 +87,7 @@ def former_recipe(stage: str, settings: Settings, config: Path, only_version_1: 
 def identity_of_version_1(record: Record, now: Identity) -> Identity:
     """What the stored run really did. Whatever it does not record is taken to be as `now`."""
     settings = {name: record.settings.get(name) for name in FIXED_SETTINGS}
+    now = now | {"augment": None}  # which that format did not have
     typed(settings, dict[str, str | float | bool | None], "config.json")
     if not record.resolved.filled:  # the top of a cross-validation has only what the user gave; its folds have the rest
         return now | {name: settings[name] for name in ("stage", "folds", "hold_out")} | record.resolved.identity

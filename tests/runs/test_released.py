@@ -42,6 +42,7 @@ def test_groups_are_remembered(expected, toy, tmp_path):
 def test_a_paused_run_ends_as_it_would_have(expected, cli):
     command = expected["commands"]["paused"].split()
     cli(*command, "--out", "paused", "--task", "binary", fails="--task was another")
+    cli(*command, "--out", "paused", "--augment", "jpeg", fails="--augment was another: none")
     assert "resuming at step 2 of 4" in cli(*command, "--out", "paused").err
     last = json.loads(Path("paused/metrics.jsonl").read_text().splitlines()[-1])
     assert [last[key] for key in ("step", "loss")] == pytest.approx([4, expected["resumed_row"]["loss"]], abs=1e-3)
@@ -79,6 +80,7 @@ def test_a_study_keeps_its_cells_until_something_changes(expected, cli, tmp_path
         return cli("study", "changed.toml", "--out", "study", "--list").out.count("finished")
 
     assert (finished(), finished("epochs = 2", "epochs = 2\naccumulate = 2")) == (2, 1)
+    assert finished("[defaults]", '[defaults]\naugment = "jpeg"') == 1  # the baseline
     said = cli("study", "study.toml", "--out", "study")
     assert said.out == expected["tables"] and not said.err
     monkeypatch.setitem(presets.PRESETS["paper"], "noise", (cgfast.manipulation("noise", std=5),))

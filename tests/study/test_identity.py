@@ -57,6 +57,10 @@ def study(toy, stored, tmp_path, cli):
         ('val.beton"', 'val.beton", task = "ten"', False),
         ('"paper"', '"paper"\nweight_decay = 0.1', False),
         ("test.beton", "val.beton", False),
+        ('val.beton"', 'val.beton", task = "none, jpeg(quality=(30, 60))"', False),
+        ('val.beton"', 'val.beton", augment = "jpeg"', False),
+        ('"paper"', '"paper"\naugment = "jpeg"', False),
+        ('"paper"', '"paper"\naugment = "none"', True),
         ("epochs = 1", 'epochs = 1\nthreads = 3\ncache = "off"\nlog_every = 2', True),
         ('"paper"', '"paper"\noptimizer = "nesterov"', True),
         ("test.beton", "test", True),
@@ -119,7 +123,26 @@ def test_shared_settings_reach_only_the_cells_that_they_are_for(toy, tmp_path):
         ('val.beton"', 'val.beton", orders = 5', "[methods.ours] pretrain: --orders does not apply"),
         ('"paper"', '"paper"\nmodel = "resnet34"', "--model does not apply"),
         ('"paper"', '"paper"\ndevice = "cuda"', "--device does not apply"),
+        ('"paper"', '"paper"\naugment = "jpeg(quality=0)"', "[protocols.all]: --augment: jpeg: quality needs"),
+        ('"paper"', '"paper"\n[methods.a]\nbaseline = "texture"\ntrain.augment = "jpeg"', "--augment does not apply"),
     ],
 )
 def test_a_setting_that_no_run_takes_is_refused(study, old, new, message):
     study("--list", old=old, new=new, fails=message)
+
+
+def test_chains_are_compared_as_protocols(study, tmp_path):
+    protocols = """
+[protocols."jpeg, 30/60"]
+stage = "linear"
+augment = "jpeg(quality=(30, 60)), median(p=0.5)"
+[protocols.same]
+stage = "linear"
+augment = ["jpeg(quality=(30, 60))", "median(p=0.5)"]
+[protocols.other]
+stage = "linear"
+augment = [["jpeg", 0.5]]
+[protocols.all]"""
+    assert "jpeg, 30/60" in study(old="[protocols.all]", new=protocols).out
+    assert len(list(tmp_path.glob("out/cells/*/results.json"))) == 3
+    assert len(list(tmp_path.glob("out/pretrained/*"))) == 1

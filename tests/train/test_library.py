@@ -108,7 +108,7 @@ def test_a_run_knows_its_task_by_ranges_and_by_what_its_functions_compute(toy, t
         (lambda data, out: train.pretext(data, out, stage="linear"), "unknown setting 'stage'"),
         (lambda data, out: train.pretext(data, out, epochs="3"), "`epochs` cannot be '3'"),
         (lambda data, out: train.pretext(data, out, task=5), "a task is"),
-        (lambda data, out: train.pretext(data, out, task=["none", abs]), "a task is made of"),
+        (lambda data, out: train.pretext(data, out, task=["none", 3]), "`task`: expected a manipulation"),
         (lambda data, out: train.linear(data, out, init=torch.nn.ReLU()), "`init` cannot be"),
         (lambda data, out: evaluate(data=data), "run"),
         (lambda data, out: evaluate(None, data), "`run` cannot be None"),

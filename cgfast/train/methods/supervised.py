@@ -72,5 +72,10 @@ class LabelObjective(Objective):
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         return normalize(batch.images, dtype), self.labels[batch.indices]
 
+    def training_samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
+        if not self.augment:
+            return self.samples(batch, dtype)
+        return self.augment(batch.images, batch.seeds, normalize=True, dtype=dtype), self.labels[batch.indices]
+
     def validation_samples(self, batch: Batch, dtype: torch.dtype) -> Iterator[Samples]:
         yield normalize(batch.images, dtype), self.validation_labels[batch.indices]

@@ -13,6 +13,7 @@ from cgfast.loading.loader import Batch
 from cgfast.manipulations.distortions import Distortion
 from cgfast.models.network import Network
 from cgfast.models.precision import autocast
+from cgfast.seeds import Stream, derive
 from cgfast.train.collectives import gather, rank_and_count
 from cgfast.train.objective import Objective, Samples, Scored
 from cgfast.train.recipes import Recipe
@@ -53,6 +54,10 @@ class TwoViewObjective(Objective):
 
     def samples(self, batch: Batch, dtype: torch.dtype) -> Samples:
         return self.distortion(batch.images, batch.seeds, dtype).unflatten(0, (-1, 2)), batch.indices[::2]
+
+    def chain_seeds(self, batch: Batch) -> torch.Tensor:
+        """The distortion is a chain too, and with the same seeds the two would draw alike."""
+        return derive(batch.seeds, Stream.AUGMENT)
 
     def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> Scored:
         pairs = self.projector(self.network.features(inputs.flatten(0, 1))).float().unflatten(0, (-1, 2))
