@@ -21,15 +21,15 @@ from cgfast.evaluation.scoring import score_images, score_pretext
 from cgfast.evaluation.settings import DetectorSettings, EvaluationSettings
 from cgfast.evaluation.verdict_table import write_verdicts
 from cgfast.keywords import from_keywords, keyword_types, refusing_wrong_calls, to_keywords
-from cgfast.manipulations.description import describe, rebuild
-from cgfast.manipulations.task import PretextTask
+from cgfast.manipulations.description import as_task, describe
+from cgfast.manipulations.task import PretextTask, TaskSpec
 
 ACCEPT_ANYWAY = "add `allow_seen=True`"
 
 
 @refusing_wrong_calls
 def evaluate(
-    run: Detector | str | os.PathLike[str], data: Data, *, task: PretextTask | None = None, **keywords: Any
+    run: Detector | str | os.PathLike[str], data: Data, *, task: PretextTask | TaskSpec | None = None, **keywords: Any
 ) -> Evaluation:
     """Score a run, or a loaded detector, on labelled images. The keywords are the fields of `EvaluationSettings`.
 
@@ -116,14 +116,14 @@ def _measure(detector: Detector, tests: Subset, verdicts: Verdicts) -> Scores:
     return measure(detector.classes, verdicts.labels, verdicts.probabilities, groups, verdicts.guesses)
 
 
-def _own_task(detector: Detector, given: PretextTask | None) -> PretextTask:
+def _own_task(detector: Detector, given: PretextTask | TaskSpec | None) -> PretextTask:
     stored = detector.card.task
-    description = stored if isinstance(stored, dict) else describe(PretextTask(str(stored)))
     if given is None:
-        return rebuild(description)
-    if not isinstance(given, PretextTask) or describe(given) != description:
+        return as_task(stored)
+    task = as_task(given)
+    if describe(task) != (stored if isinstance(stored, dict) else describe(as_task(stored))):
         raise CgfastError(f"task= is not the PretextTask that {detector.folder.path} was trained on")
-    return given
+    return task
 
 
 def _overlap(detector: Detector, tests: Subset, is_allowed: bool) -> Overlap | None:

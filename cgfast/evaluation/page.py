@@ -11,6 +11,7 @@ from PIL import Image
 
 from cgfast.files import write_text
 from cgfast.log import log
+from cgfast.manipulations.description import chain_text, task_text
 from cgfast.runs.card import Card
 from cgfast.text import printable
 
@@ -25,7 +26,12 @@ def write_page(path: Path, template: str, card: Card, **values: object) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    write_text(path, templates.get_template(template).render(about=card.about, **values) + "\n")
+    of_card = {
+        "about": card.about,
+        "task": task_text(card.task) if card.task else None,
+        "augment": chain_text(card.augment) if card.augment else None,
+    }
+    write_text(path, templates.get_template(template).render(**of_card, **values) + "\n")
     log.info(f"wrote {path}")
 
 

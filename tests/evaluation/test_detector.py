@@ -181,6 +181,7 @@ def test_each_row_of_the_sweep_scores_images_that_were_changed_as_it_says(detect
             assert np.array_equal(pixels, pillow(encode(photo, quality=row.level)))
         elif row.change == "noise":
             assert (pixels - photo.astype(float)).std() == pytest.approx(row.level, rel=0.05)
+            assert abs((pixels - photo.astype(float)).mean()) < 0.05 * row.level
         else:
             width = 512 if row.change == "equalised" else round(44 * row.level)
             resized = Image.fromarray(photo).resize((width, round(54 * width / 44)), Image.Resampling.BICUBIC)
