@@ -43,7 +43,7 @@ COMMANDS = {
     "study": _Entry("compare:RunStudy", "Run a grid of methods, datasets, protocols and seeds, and write its tables."),
     "preview": _Entry(
         "tools:Preview",
-        "Draw an image in every class of the pretext task, with histograms and neighbour co-occurrences.",
+        "Draw an image as a pretext task or a chain changes it, with histograms and neighbour co-occurrences.",
     ),
     "demo": _Entry("tools:Demo", "Run the whole job offline, at toy scale, printing each command."),
     "bench": _Entry("tools:Bench", "Time cgfast beside each installed peer."),

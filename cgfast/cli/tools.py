@@ -22,18 +22,23 @@ class Preview:
     """An image file."""
     out: Annotated[Path | None, unset()] = None
     """By default IMAGE's name with -preview.png, in this folder."""
-    task: Annotated[str, arg(metavar="NAME")] = "paper"
-    """A preset, or manipulations joined by commas."""
+    task: Annotated[str | None, unset("TEXT")] = None
+    """Show each class of a preset, or of manipulations joined by commas (paper, if nothing else is asked for)."""
+    augment: Annotated[str | None, unset("TEXT")] = None
+    """Show some draws of a chain, such as "gaussian(sigma=(0, 3), p=0.5), jpeg(p=0.5)"."""
+    of_run: Annotated[Path | None, arg(name="run", metavar="RUN", help_behavior_hint="")] = None
+    """Show the task and the chain that this run was trained with."""
     seed: Annotated[int, arg(metavar="N")] = 0
     """Draws the parameters."""
     overwrite: Switch = False
     """Replace the picture."""
 
     def run(self) -> None:
-        from cgfast.demo.preview import write_preview
+        from cgfast.demo.preview import task_and_chain, write_preview
 
         out = self.out or Path(f"{self.image.stem}-preview.png")
-        write_preview(self.image, out, self.task, self.seed, self.overwrite)
+        task, augment = task_and_chain(self.task, self.augment, self.of_run)
+        write_preview(self.image, out, task, augment, self.seed, self.overwrite)
         show(f"wrote {out}")
 
 
