@@ -67,7 +67,7 @@ def inner(function: Callable[..., Any]) -> Any:
     return _Inner(function, targetoptions=options | {"nopython": True, "error_model": "numpy"})
 
 
-@njit(nogil=True)
+@inner
 def copy(source: np.ndarray, target: np.ndarray) -> int:
     """Copy as many items as both have, and return that count. Assigning to a slice compiles and runs slowly."""
     count = min(len(source), len(target))

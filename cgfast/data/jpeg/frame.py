@@ -37,7 +37,7 @@ FRAME = np.dtype(
     align=True,
 )
 
-_BASELINE, _EXTENDED, _ADOBE, _COMMENT = 0xC0, 0xC1, 0xEE, 0xFE
+BASELINE, EXTENDED, _ADOBE, _COMMENT = 0xC0, 0xC1, 0xEE, 0xFE
 _FIRST_APPLICATION, _LAST_APPLICATION = 0xE0, 0xEF
 _RED = ord("R")  # as the name of a component
 
@@ -109,6 +109,16 @@ def _read_codes(body: np.ndarray, frame: np.void) -> bool:
 
 
 @inner
+def used_tables(frame: np.void) -> int:
+    """In the same bits as those that are defined."""
+    used = 0
+    for component in range(frame["components"]):
+        used |= 1 << frame["dc_tables"][component] | 1 << frame["ac_tables"][component]
+        used |= 1 << TABLES + frame["step_tables"][component]
+    return used
+
+
+@inner
 def _read_scan(body: np.ndarray, frame: np.void) -> bool:
     components = frame["components"]
     if not components or len(body) != 4 + 2 * components or body[0] != components:
@@ -118,11 +128,9 @@ def _read_scan(body: np.ndarray, frame: np.void) -> bool:
         steps = frame["step_tables"][component]
         if body[1 + 2 * component] != frame["names"][component] or dc > 3 or ac > 3 or steps > 3:
             return False
-        if ~frame["defined"] & (1 << DC + dc | 1 << AC + ac | 1 << TABLES + steps):
-            return False
         frame["dc_tables"][component], frame["ac_tables"][component] = DC + dc, AC + ac
     frame["interval"] = frame["interval"] or frame["rows"] * frame["columns"]
-    return body[-3] == 0 and body[-2] == 63 and body[-1] == 0
+    return not used_tables(frame) & ~frame["defined"] and body[-3] == 0 and body[-2] == 63 and body[-1] == 0
 
 
 @inner
@@ -142,7 +150,7 @@ def read_frame(data: np.ndarray, frame: np.void) -> bool:
         if marker == SCAN:
             frame["scan"] = end
             return _read_scan(body, frame) and not (may_be_rgb and frame["components"] == 3)
-        if marker == _BASELINE or marker == _EXTENDED:  # noqa: SIM109 (`in` compiles slowly)
+        if marker == BASELINE or marker == EXTENDED:  # noqa: SIM109 (`in` compiles slowly)
             is_fine = _read_size(body, frame)
         elif marker == STEPS:
             is_fine = _read_steps(body, frame)

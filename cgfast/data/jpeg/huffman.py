@@ -10,7 +10,7 @@ A coefficient is a code, for its size and the run of zeros before it, and then `
 import numpy as np
 from numba import int64, uint64
 
-from cgfast.data.jpeg.frame import AC, TABLES
+from cgfast.data.jpeg.frame import AC, TABLES, used_tables
 from cgfast.kernels import inner, ones
 from cgfast.vectors import Array, Lanes, vectorised
 
@@ -65,9 +65,7 @@ def _build(frame: np.void, table: int, codes: np.void) -> None:
 @inner
 def build_tables(frame: np.void, codes: np.void) -> None:
     """Those that the frame's components use."""
-    used = 0
-    for component in range(frame["components"]):
-        used |= 1 << frame["dc_tables"][component] | 1 << frame["ac_tables"][component]
+    used = used_tables(frame)
     for table in range(TABLES):
         if used >> table & 1:
             _build(frame, table, codes)

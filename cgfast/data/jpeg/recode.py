@@ -1,14 +1,17 @@
 """The kernels that move a JPEG's restart markers without decoding it.
 
 A block is its mean, coded as the change from the last block's, and then its details. A restart affects only the
-changes. So `walk` finds each block's mean and where its details lie, and `write_tiles` copies those bits between
+changes. So `walk` finds each block's mean and where its details lie, and `write_file` copies those bits between
 newly coded changes.
 """
 
 import numpy as np
 from numba import uint64
 
-from cgfast.data.jpeg.frame import FRAME, read_frame
+from cgfast.data.jpeg.change_codes import CHANGE_CODES, SIZES, fit_codes
+from cgfast.data.jpeg.codec import END
+from cgfast.data.jpeg.frame import DC, FRAME, read_frame
+from cgfast.data.jpeg.header_writer import write_header
 from cgfast.data.jpeg.huffman import (
     CODES,
     END_OF_BLOCK,
@@ -22,7 +25,6 @@ from cgfast.data.jpeg.huffman import (
 from cgfast.data.jpeg.stream import FIRST_RESTART, bits_at, find_tile, put_bits, stuff, unstuff
 from cgfast.kernels import bytes_at, cached, inner, leading_zeros, trailing_zeros, unlikely, wide_product
 
-SIZES = 12  # in bits, that a change can have
 MOST_BYTES_A_CHANGE = 3
 
 BLOCK = np.dtype([("start", "i8"), ("bits", "i4"), ("change", "i4")])
@@ -35,7 +37,7 @@ WALKER = np.dtype(
         ("strides", "u1", (3, 3, 1 << INDEX_BITS)),  # for each component: see `_build_strides`
         ("means", "i8", 3),  # of the last block of each component
         ("written_means", "i8", 3),  # the same, but 0 at the start of a new tile
-        ("tally", "i8", (2, SIZES)),  # of changes by size: for luma, and for chroma
+        ("change_codes", CHANGE_CODES, 2),  # of luma, and of chroma
     ]
 )
 
@@ -107,7 +109,7 @@ def _walk_block(walker: np.void, component: int, stream: np.ndarray, position: i
     change, written_means[component] = means[component] - written_means[component], means[component]
     if scale == RARE or _size(change) >= SIZES:
         return -1
-    walker["tally"][min(component, 1), _size(change)] += 1
+    walker["change_codes"][min(component, 1)]["tally"][_size(change)] += 1
     start = position + trailing_zeros(uint64(scale))
     end = _end_of_details(walker, component, stream, start)
     block["start"], block["bits"], block["change"] = start, end - start, change
@@ -149,31 +151,43 @@ def walk(address: int, size: int, walkers: np.ndarray, interval: int, stream: np
     return True
 
 
-@cached
-def write_tiles(
-    stream: np.ndarray, blocks: np.ndarray, interval: int, codes: np.ndarray, tile: np.ndarray, out: np.ndarray
-) -> int:
-    """Write the scan, with a marker after each tile, and return its length. `tile` is room for one of them.
+@inner
+def _write_tile(walker: np.void, stream: np.ndarray, blocks: np.ndarray, tile: np.ndarray) -> int:
+    """Returns its length in bytes, before stuffing."""
+    pending, position = uint64(0), 0
+    for mcu in range(len(blocks)):
+        for number in range(blocks.shape[1]):
+            block, table = blocks[mcu, number], walker["change_codes"][min(walker["frame"]["component_of"][number], 1)]
+            change, size = block["change"], _size(block["change"])
+            coded = table["codes"][size] << size | (change - (change < 0)) & (1 << size) - 1
+            bits = table["lengths"][size] + size
+            pending, position = put_bits(tile, pending, position, uint64(coded) << uint64(64 - bits), bits)
+            start, left = block["start"], np.int64(block["bits"])
+            while left:
+                bits = min(left, 56)
+                pending, position = put_bits(tile, pending, position, bits_at(stream, start), bits)
+                start, left = start + bits, left - bits
+    tile[position >> 3] |= 0xFF >> (position & 7)  # padding
+    return position + 7 >> 3
 
-    For each block of an MCU and each size of change, `codes` has the code and its length.
-    """
-    written = 0
+
+@cached
+def write_file(
+    walkers: np.ndarray, interval: int, stream: np.ndarray, blocks: np.ndarray, tile: np.ndarray, out: np.ndarray
+) -> int:
+    """From what `walk` has left. Returns the file's length. `tile` is room for one of them."""
+    walker = walkers[0]
+    frame = walker["frame"]
+    frame["interval"] = interval
+    for component in range(frame["components"]):
+        frame["dc_tables"][component] = DC + min(component, 1)
+        if component < 2:
+            fit_codes(walker["change_codes"][component], frame, component)
+    written = write_header(frame, out)
     for count in range(len(blocks) // interval):
-        pending, position = uint64(0), 0
-        for mcu in range(count * interval, (count + 1) * interval):
-            for number in range(blocks.shape[1]):
-                block = blocks[mcu, number]
-                change, size = block["change"], _size(block["change"])
-                coded = codes[number, size, 0] << size | (change - (change < 0)) & (1 << size) - 1
-                bits = codes[number, size, 1] + size
-                pending, position = put_bits(tile, pending, position, uint64(coded) << uint64(64 - bits), bits)
-                start, left = block["start"], np.int64(block["bits"])
-                while left:
-                    bits = min(left, 56)
-                    pending, position = put_bits(tile, pending, position, bits_at(stream, start), bits)
-                    start, left = start + bits, left - bits
-        tile[position >> 3] |= 0xFF >> (position & 7)  # padding
-        written = stuff(tile[: position + 7 >> 3], out, written)
+        length = _write_tile(walker, stream, blocks[count * interval : (count + 1) * interval], tile)
+        written = stuff(tile[:length], out, written)
         out[written], out[written + 1] = 0xFF, FIRST_RESTART + count % 8
         written += 2
+    out[written - 1] = END
     return written
