@@ -29,7 +29,6 @@ def main(suite: Callable[[Settings, argparse.Namespace, Path], dict[str, Any]]) 
     module = sys.modules[suite.__module__]
     parser = argparse.ArgumentParser(description=module.__doc__)
     parser.add_argument("--data", type=Path, help="a folder of photos")
-    parser.add_argument("--converted", type=Path, help="train: those photos as converted elsewhere, with jpegtran")
     parser.add_argument("--batch-size", type=int, help="default: the suite's own")
     parser.add_argument("--labelled", type=Path, help="a folder of the classes cg and photo, with a manifest.csv")
     parser.add_argument("--renders", type=Path, help="unseen: a folder of renders from other sources")
@@ -38,9 +37,7 @@ def main(suite: Callable[[Settings, argparse.Namespace, Path], dict[str, Any]]) 
     parser.add_argument("--save", action="store_true", help="also replace the suite's file in benchmarks/results")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        settings = Settings(
-            args.data, args.device, batch_size=args.batch_size, rounds=args.rounds, converted=args.converted
-        )
+        settings = Settings(args.data, args.device, batch_size=args.batch_size, rounds=args.rounds)
         results = {"machine": machine()} | suite(settings, args, Path(folder))
     if args.save:
         write_json(RESULTS / f"{Path(module.__file__).stem}.json", results)

@@ -60,7 +60,7 @@ def suite(settings: Settings, _: Namespace, folder: Path) -> dict[str, Any]:
     results = json.loads(
         cgfast("bench", "convert", "--data", settings.data, "--rounds", settings.rounds, "--json")["out"]
     )
-    results["at_scale"] = [at_scale(sorted(settings.data.iterdir()), count, folder) for count in (6_400, 64_000)]
+    results["at_scale"] = [at_scale(sorted(settings.data.iterdir()), count, folder) for count in (3_200, 32_000)]
     results["80_megapixels"] = large_images(folder)
     results["open_seconds_1280000"] = open_seconds(folder / "index.beton")
     results["help_seconds"] = min(cgfast("--help")["seconds"] for _ in range(3))

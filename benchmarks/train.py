@@ -30,9 +30,8 @@ def suite(settings: Settings, _: Namespace, scratch: Path) -> dict[str, Any]:
     log_every = min(warm_up, Saving.log_every)  # logging waits for the device
     waits = []
     with scratch_images(settings.data, 1000) as (folder, files):
-        data = settings.converted or scratch / "data.beton"
-        if not settings.converted:
-            convert(folder / "images", data)
+        data = scratch / "data.beton"
+        convert(folder / "images", data)
 
         def ours() -> float:
             repeated = [data] * math.ceil(1.5 * (warm_up + steps) * batch_size / len(files))  # one epoch will do

@@ -44,7 +44,7 @@ def test_its_steps_fit_ten_minutes_and_their_commands_parse(tmp_path):
 
 
 @pytest.mark.full
-def test_the_pack_fits_with_the_checkout_and_has_tiled_photos(shared, jpegtran, tmp_path):
+def test_the_pack_fits_with_the_checkout_and_has_photos(shared, tmp_path):
     from tools.gpu_pack import checkout_bytes, size_bytes
 
     finish(python(ROOT / "tools/gpu_pack.py", "--data", shared / "data", "--out", pack := tmp_path / "pack"))
@@ -61,6 +61,5 @@ def test_the_pack_fits_with_the_checkout_and_has_tiled_photos(shared, jpegtran, 
         "typeguard",
         "tyro",
     ]
-    photos = open_dataset(pack / "photos.beton")
-    assert photos.catalog.conversion["tiled"] == len(photos) > 150
+    assert len(open_dataset(pack / "data/photos")) > 300
     assert len(open_dataset(pack / "data/many-sources/manifest.csv").classes) == 2

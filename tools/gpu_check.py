@@ -50,21 +50,18 @@ def steps(pack: Path, own_photos: Path | None = None) -> dict[str, Step]:
     bench = ["-m", "cgfast", "bench", "--json", *common]
     bench += ["--size", "32", "--model", "timm:test_resnet"] if REHEARSING else []
     large_batch = [] if REHEARSING else ["--batch-size", "1024"]
-    photos, converted, both = [], [], []
-    if own_photos:
-        photos = converted = both = ["--data", str(own_photos.resolve())]
-    elif pack.is_dir():
-        photos, converted = (["--data", str(pack / name)] for name in ("data/photos", "photos.beton"))
-        both = [*photos, "--converted", converted[1]]
+    photos = []
+    if own_photos or pack.is_dir():
+        photos = ["--data", str(own_photos.resolve() if own_photos else pack / "data/photos")]
     return {
         "kernel tests": Step(85, [*tests, *map(str, kernel_tests)]),
-        "manipulations": Step(45, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.2"]),
-        "training, eager": Step(45, [*bench, "train", *converted, "--compile", "off"]),
-        "other tests": Step(85, [*tests, *map(str, other_tests)]),
-        "training, compiled": Step(70, [*bench, "train", *converted, "--compile", "on"]),
-        "training, graphs": Step(65, [*bench, "train", *converted, "--compile", "graphs"]),
-        "loader": Step(50, [*bench, "loader", *both]),
-        "training against a plain script": Step(125, ["-m", "benchmarks.train", *common, "--rounds", "1", *both]),
+        "manipulations": Step(80, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.1"]),
+        "training, eager": Step(45, [*bench, "train", *photos, "--compile", "off"]),
+        "other tests": Step(70, [*tests, *map(str, other_tests)]),
+        "training, compiled": Step(70, [*bench, "train", *photos, "--compile", "on"]),
+        "training, graphs": Step(65, [*bench, "train", *photos, "--compile", "graphs"]),
+        "loader": Step(40, [*bench, "loader", *photos]),
+        "training against a plain script": Step(115, ["-m", "benchmarks.train", *common, "--rounds", "1", *photos]),
     }
 
 

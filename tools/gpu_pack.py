@@ -2,8 +2,7 @@
 
     python tools/gpu_pack.py --data ../shared/data
 
---data holds photos/ and many-sources/. Photos are packed twice: converted, which takes jpegtran, and as they are,
-because tiles would slow the peers down.
+--data holds photos/ and many-sources/.
 """
 
 import argparse
@@ -15,7 +14,6 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from cgfast.data.convert import convert
 from cgfast.data.opening import open_dataset
 from cgfast.errors import CgfastError
 from cgfast.files import atomic
@@ -37,7 +35,6 @@ WHEELS = (
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
 SPARE_BYTES = 2**20  # for the edits of a working day
 LABELLED_SHARE = 0.12
-CONVERTED_GROWTH = 1.05  # the most that tiles and the catalog add
 CROP_SIDE = 224  # the loader benchmark takes no smaller photo
 
 
@@ -85,19 +82,15 @@ def pack_labelled(source: Path, target: Path, budget_bytes: float) -> int:
     return len(copied)
 
 
-def pack_photos(source: Path, target: Path, converted: Path, budget_bytes: float) -> int:
+def pack_photos(source: Path, target: Path, budget_bytes: float) -> int:
     data = open_dataset(source)
     sides = zip(data.paths, data.widths, data.heights, strict=True)
     names = [path for path, width, height in sides if min(width, height) >= CROP_SIDE]
-    copied = copy_some(source, names, target, budget_bytes / (1 + CONVERTED_GROWTH))
-    convert(target, converted)
-    return len(copied)
+    return len(copy_some(source, names, target, budget_bytes))
 
 
 def pack(data: Path, out: Path, limit_bytes: int, python: str, more_wheels: list[str]) -> str:
-    if not shutil.which("jpegtran"):
-        raise CgfastError("the photos would get no tiles; install jpegtran (apt install libjpeg-turbo-progs)")
-    if out.exists() and not (out / "photos.beton").exists():
+    if out.exists() and not (out / "data/many-sources/manifest.csv").exists():
         raise CgfastError(f"{out} exists and is not a pack; choose another --out")
     checkout = checkout_bytes()
     with atomic(out) as partial:
@@ -107,7 +100,7 @@ def pack(data: Path, out: Path, limit_bytes: int, python: str, more_wheels: list
             return limit_bytes - checkout - SPARE_BYTES - size_bytes(partial.rglob("*"))
 
         labelled = pack_labelled(data / "many-sources", partial / "data/many-sources", LABELLED_SHARE * room_bytes())
-        photos = pack_photos(data / "photos", partial / "data/photos", partial / "photos.beton", room_bytes())
+        photos = pack_photos(data / "photos", partial / "data/photos", room_bytes())
     total = (checkout + size_bytes(out.rglob("*"))) / 2**20
     return f"wrote {out}: {photos} photos and {labelled} labelled images; {total:.1f} MiB with the checkout"
 

@@ -27,7 +27,8 @@ def run(settings: Settings) -> dict[str, Any]:
             "cgfast": lambda out: convert(folder / "images", out, workers=settings.threads),
             "cgfast --no-tiles": lambda out: convert(folder / "images", out, tiles=False, workers=settings.threads),
         }
-        import_module("cgfast.data.jpeg.rewrite")  # imports are timed for neither side
+        convert(files[0].parent, out, fraction=0.02)  # imports and compiling are timed for neither side
+        out.unlink()
         if settings.has("ffcv"):
             from cgfast.bench.peers.loaders import write_with_ffcv
 

@@ -80,9 +80,8 @@ def cases(
 ) -> Generator[dict[str, Any], None, None]:
     """`kinds` is any of "resized", "native" and "raw"."""
     device, batch_size = resolve_device(settings.device), settings.batch_size or 256
-    tiled, raw = settings.converted or folder / "tiled.beton", folder / "raw.beton"
-    if not settings.converted:
-        convert(folder / "images", tiled, overwrite=True)
+    tiled, raw = folder / "tiled.beton", folder / "raw.beton"
+    convert(folder / "images", tiled, overwrite=True)
     with_ffcv = settings.has("ffcv")
     try:
         if with_ffcv:

@@ -35,8 +35,6 @@ class Settings:
     """Whether to time the peers too."""
     compile: Literal["auto", "on", "off", "graphs"] = "auto"
     """For train; auto is on for CUDA."""
-    converted: Annotated[Path | None, unset("FILE")] = None
-    """For loader: the same images, converted on a machine that has jpegtran."""
 
     @property
     def cores(self) -> int:

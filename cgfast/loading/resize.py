@@ -8,28 +8,20 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, njit, types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import float32 as f32
 
-from cgfast.kernels import cached, copy
+from cgfast.kernels import bytes_at, cached, copy
 from cgfast.loading.windows import FLIP, HEIGHT, LEFT, SCALED_HEIGHT, SCALED_WIDTH, TOP, WIDTH, X, Y
 
-kernel = njit(nogil=True, fastmath={"contract"}, error_model="numpy")
+kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"contract"}, error_model="numpy")
 
 UNROLLED_TAPS = (2, 3, 4, 5)
 
 _I32 = ir.IntType(32)
 _FLOATS, _LANES = ir.VectorType(ir.FloatType(), 16), ir.VectorType(_I32, 16)
-
-
-@intrinsic
-def _pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.uint8)(types.int64), generate
 
 
 def _emit_blend(builder: Any, arrays: list[Any], taps: Any, line: Any) -> None:
@@ -111,8 +103,8 @@ def _taps(length: int, scaled: int, offset: int, size: int, flip: bool) -> tuple
 def _blend_rows(address: int, stride: int, weights: np.ndarray, count: int, out: np.ndarray) -> None:
     for tap in range(0, count, 2):
         paired = tap + 1 < count
-        a = carray(_pointer(address + tap * stride), len(out))
-        b = carray(_pointer(address + (tap + paired) * stride), len(out))
+        a = bytes_at(address + tap * stride, len(out))
+        b = bytes_at(address + (tap + paired) * stride, len(out))
         weight_a, weight_b = weights[tap], weights[tap + 1] if paired else f32(0)
         if tap:
             for i in range(len(out)):
@@ -153,7 +145,7 @@ def _cut(address: int, stride: int, window: np.ndarray, out: np.ndarray) -> None
     size, width = len(out), window[WIDTH]
     inside = 0 <= window[X] <= width - size
     for y in range(size):
-        row = carray(_pointer(address + _mirror(window[Y] + y, window[HEIGHT]) * stride), 3 * width)
+        row = bytes_at(address + _mirror(window[Y] + y, window[HEIGHT]) * stride, 3 * width)
         target = out[y]
         if inside and not window[FLIP]:
             copy(row[3 * window[X] :], target)

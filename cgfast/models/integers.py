@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import config, njit, types
+from numba import njit, types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from numpy import float32 as f32
 from torch import nn
@@ -20,17 +19,17 @@ from torch.nn import functional
 from cgfast.kernels import cached
 from cgfast.models.class_tokens import is_plain_vit
 from cgfast.models.network import Network
+from cgfast.vectors import HAS_AVX2, REGISTER_BYTES, Lanes, keep_rolled
 
 LENGTH = 32_000
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-ARE_FASTER = "+avx2" in _FEATURES
-LANES = 16 if "+avx512bw" in _FEATURES else 8
+ARE_FASTER = HAS_AVX2
+LANES = REGISTER_BYTES // 4
 # A tile's sums stay in twelve registers.
 TILE_ROWS, TILE_VECTORS = 6, 2
 TILE_COLUMNS = TILE_VECTORS * LANES
 CACHED_BYTES = 300_000  # of inputs, which stay in a core's second cache while all the weights pass by
 
-_I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+_I32, _F32 = ir.IntType(32), ir.FloatType()
 _SUMS, _FLOATS = ir.VectorType(_I32, LANES), ir.VectorType(_F32, LANES)
 
 
@@ -41,19 +40,7 @@ def _spread(builder: Any, value: Any) -> Any:
 
 def _multiply_pairs(builder: Any, first: Any, second: Any) -> Any:
     """Each lane holds two 16-bit values, and gets the sum of their products."""
-    pairs = ir.VectorType(_I16, 2 * LANES)
-    name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_SUMS, [pairs, pairs]), name)
-    return builder.call(function, [builder.bitcast(first, pairs), builder.bitcast(second, pairs)])
-
-
-def _keep_rolled(branch: Any) -> None:
-    """The loop that `branch` closes. Unrolled, it would run out of registers."""
-    module = branch.module
-    option = module.add_metadata(["llvm.loop.unroll.disable"])
-    loop = ir.MDValue(module, (), name=str(len(module.metadata)))
-    loop.operands = loop, option  # LLVM knows a loop's options by their naming themselves first
-    branch.set_metadata("llvm.loop", loop)
+    return Lanes(builder, first).seen_as(16).pair_products(Lanes(builder, second).seen_as(16)).value
 
 
 @intrinsic
@@ -85,7 +72,7 @@ def _tile(_: Any, inputs: Any, scales: Any, weights: Any, affine: Any, out: Any,
                 for vector, total in zip(vectors, totals, strict=True):
                     builder.store(builder.add(builder.load(total), _multiply_pairs(builder, pair, vector)), total)
             body = builder.block
-        _keep_rolled(body.terminator)
+        keep_rolled(body.terminator)
 
         for vector in range(TILE_VECTORS):
             column = builder.add(builder.mul(panel, number(TILE_COLUMNS)), number(vector * LANES))
