@@ -1,5 +1,7 @@
 """The pretext tasks of Wang (2023), as class names and the manipulations that each class draws from."""
 
+from typing import Any
+
 from cgfast.manipulations.definitions import PAPER, Manipulation
 from cgfast.manipulations.making import manipulation
 
@@ -11,7 +13,7 @@ def _one_each(*manipulations: Manipulation) -> Classes:
 
 
 def _rescale_one(channel: str) -> Manipulation:
-    factors = {"red": (1.0, 1.0), "green": (1.0, 1.0), "blue": (1.0, 1.0), channel: (0.0, 2.0)}
+    factors: dict[str, Any] = {"red": (1.0, 1.0), "green": (1.0, 1.0), "blue": (1.0, 1.0), channel: (0.0, 2.0)}
     return manipulation("rescale", f"rescale-{channel}", **factors)
 
 

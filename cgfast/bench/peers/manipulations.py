@@ -131,7 +131,7 @@ def _kornia() -> dict[str, Callable[..., torch.Tensor]]:
 
     def resample(x: torch.Tensor, scales: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
         for image, scale in zip(x, scales.tolist(), strict=True):
-            image.copy_(geometry.resize(geometry.rescale(image, scale, antialias=True), x.shape[2:]))
+            image.copy_(geometry.resize(geometry.rescale(image, scale, antialias=True), (x.shape[2], x.shape[3])))
         return x
 
     def blur(x: torch.Tensor, sigma: torch.Tensor, width: int) -> torch.Tensor:

@@ -5,6 +5,7 @@ out, as a mapped file can change while it is read.
 """
 
 import numpy as np
+from numba import int64
 
 from cgfast.data.jpeg.codec import HUFFMAN, INTERVAL, SCAN, STEPS
 from cgfast.kernels import inner
@@ -53,7 +54,7 @@ def _read_size(body: np.ndarray, frame: np.void) -> bool:
     if frame["components"] or (len(body) != 9 and len(body) != 15) or body[0] != 8 or body[5] != components:
         return False
     frame["height"], frame["width"], frame["components"] = _word(body, 1), _word(body, 3), components
-    across, down = divmod(np.int64(body[7]), 16)
+    across, down = divmod(int64(body[7]), 16)
     if not (1 <= across <= 2 and 1 <= down <= 2):
         return False
     if components == 1:
@@ -74,7 +75,7 @@ def _read_size(body: np.ndarray, frame: np.void) -> bool:
 def _read_steps(body: np.ndarray, frame: np.void) -> bool:
     at = 0
     while at < len(body):
-        is_wide, table = divmod(np.int64(body[at]), 16)
+        is_wide, table = divmod(int64(body[at]), 16)
         end = at + 65 + 64 * is_wide
         if is_wide > 1 or table > 3 or end > len(body):
             return False
@@ -89,7 +90,7 @@ def _read_steps(body: np.ndarray, frame: np.void) -> bool:
 def _read_codes(body: np.ndarray, frame: np.void) -> bool:
     at = 0
     while at < len(body):
-        kind, number = divmod(np.int64(body[at]), 16)
+        kind, number = divmod(int64(body[at]), 16)
         if kind > 1 or number > 3 or at + 17 > len(body):
             return False
         table, total, free = kind * AC + number, 0, 1
@@ -124,7 +125,7 @@ def _read_scan(body: np.ndarray, frame: np.void) -> bool:
     if not components or len(body) != 4 + 2 * components or body[0] != components:
         return False
     for component in range(components):
-        dc, ac = divmod(np.int64(body[2 + 2 * component]), 16)
+        dc, ac = divmod(int64(body[2 + 2 * component]), 16)
         steps = frame["step_tables"][component]
         if body[1 + 2 * component] != frame["names"][component] or dc > 3 or ac > 3 or steps > 3:
             return False

@@ -1,6 +1,7 @@
 """Writing the header that a FRAME describes, and nothing else: no metadata."""
 
 import numpy as np
+from numba import int64
 
 from cgfast.data.jpeg.codec import HUFFMAN, INTERVAL, SCAN, STEPS
 from cgfast.data.jpeg.frame import AC, BASELINE, DC, EXTENDED, TABLES, used_tables
@@ -36,7 +37,7 @@ def write_header(frame: np.void, out: np.ndarray) -> int:
             is_baseline &= not is_wide
             at = _put(out, _open(out, at, STEPS, 65 + 64 * is_wide), 16 * is_wide + table, 1)
             for i in range(64):
-                at = _put(out, at, np.int64(frame["steps"][table, i]), 1 + is_wide)
+                at = _put(out, at, int64(frame["steps"][table, i]), 1 + is_wide)
 
     at = _open(out, at, BASELINE if is_baseline else EXTENDED, 6 + 3 * components)
     at = _put(out, at, 8 << 40 | frame["height"] << 24 | frame["width"] << 8 | components, 6)

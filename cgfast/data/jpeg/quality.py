@@ -20,7 +20,9 @@ _CHROMA[:4, :4] = [[17, 18, 24, 47], [18, 21, 26, 66], [24, 26, 56, 99], [47, 66
 
 _QUALITIES = np.arange(1, 101)
 _PER_CENTS = np.where(_QUALITIES < 50, 5000 // _QUALITIES, 200 - 2 * _QUALITIES)
-STEPS_BY_QUALITY = ((np.multiply.outer(_PER_CENTS, [_LUMA, _CHROMA]) + 50) // 100).clip(1, 255).astype(np.uint8)
+STEPS_BY_QUALITY = (
+    ((np.multiply.outer(_PER_CENTS, np.array([_LUMA, _CHROMA])) + 50) // 100).clip(1, 255).astype(np.uint8)
+)
 """100 x 2 x 8 x 8: for each quality from 1 on, luma's and chroma's steps by vertical and horizontal frequency."""
 
 

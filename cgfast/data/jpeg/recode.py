@@ -6,7 +6,7 @@ newly coded changes.
 """
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from cgfast.data.jpeg.change_codes import CHANGE_CODES, SIZES, fit_codes
 from cgfast.data.jpeg.codec import END
@@ -60,7 +60,7 @@ def _build_strides(codes: np.void, table: int, strides: np.ndarray) -> None:
             more_bits = bits + trailing_zeros(uint64(codes["scales"][entry]))
             if bits + codes["lengths"][entry] > INDEX_BITS or more_bits > MOST_QUICK_BITS or moves >= 63:
                 break
-            bits, last = more_bits, np.int64(codes["moves"][entry])
+            bits, last = more_bits, int64(codes["moves"][entry])
             moves += last
         strides[0, index], strides[1, index], strides[2, index] = bits, moves, moves - last
 
@@ -70,7 +70,7 @@ def _entry_at(walker: np.void, table: int, window: np.uint64) -> tuple[int, int,
     codes, index = walker["codes"], index_of(table << INDEX_BITS, window)
     if unlikely(codes["scales"][index] == RARE):
         return search(walker["frame"], codes, table, window)
-    return np.int64(codes["scales"][index]), np.int64(codes["moves"][index]), np.int64(codes["addends"][index])
+    return int64(codes["scales"][index]), int64(codes["moves"][index]), int64(codes["addends"][index])
 
 
 @inner
@@ -83,7 +83,7 @@ def _end_of_details(walker: np.void, component: int, stream: np.ndarray, positio
             index = index_of(0, window)
             if unlikely(place + strides[2, index] >= 63):
                 scale, move, _ = _entry_at(
-                    walker, np.int64(walker["frame"]["ac_tables"][component]), bits_at(stream, position)
+                    walker, int64(walker["frame"]["ac_tables"][component]), bits_at(stream, position)
                 )
                 if scale == RARE:
                     return -1
@@ -104,7 +104,7 @@ def _walk_block(walker: np.void, component: int, stream: np.ndarray, position: i
     """Returns where the block ends, or -1 if it is damaged."""
     frame, means, written_means = walker["frame"], walker["means"], walker["written_means"]
     window = bits_at(stream, position)
-    scale, _, addend = _entry_at(walker, np.int64(frame["dc_tables"][component]), window)
+    scale, _, addend = _entry_at(walker, int64(frame["dc_tables"][component]), window)
     means[component] += wide_product(window, scale)[0] + addend
     change, written_means[component] = means[component] - written_means[component], means[component]
     if scale == RARE or _size(change) >= SIZES:
@@ -130,7 +130,7 @@ def walk(address: int, size: int, walkers: np.ndarray, interval: int, stream: np
         return False
     build_tables(frame, walker["codes"])
     for component in range(frame["components"]):
-        _build_strides(walker["codes"], np.int64(frame["ac_tables"][component]), walker["strides"][component])
+        _build_strides(walker["codes"], int64(frame["ac_tables"][component]), walker["strides"][component])
     at, position, end = frame["scan"], 0, 0
     for mcu in range(len(blocks)):
         if mcu % frame["interval"] == 0:
@@ -143,9 +143,7 @@ def walk(address: int, size: int, walkers: np.ndarray, interval: int, stream: np
         if mcu % interval == 0:
             written_means[0] = written_means[1] = written_means[2] = 0
         for number in range(frame["blocks"]):
-            position = _walk_block(
-                walker, np.int64(frame["component_of"][number]), stream, position, blocks[mcu, number]
-            )
+            position = _walk_block(walker, int64(frame["component_of"][number]), stream, position, blocks[mcu, number])
             if not 0 <= position <= 8 * end:
                 return False
     return True
@@ -162,7 +160,7 @@ def _write_tile(walker: np.void, stream: np.ndarray, blocks: np.ndarray, tile: n
             coded = table["codes"][size] << size | (change - (change < 0)) & (1 << size) - 1
             bits = table["lengths"][size] + size
             pending, position = put_bits(tile, pending, position, uint64(coded) << uint64(64 - bits), bits)
-            start, left = block["start"], np.int64(block["bits"])
+            start, left = block["start"], int64(block["bits"])
             while left:
                 bits = min(left, 56)
                 pending, position = put_bits(tile, pending, position, bits_at(stream, start), bits)

@@ -11,6 +11,7 @@ from cgfast.manipulations.numba_backend.common import Work, kernel
 from cgfast.vectors import Array, Lanes, vectorised
 
 _PIXELS = 32  # at a time
+_ROUNDINGS = 1, 2  # so that halves go down and up in turn
 
 
 def _from_rgb(red: Lanes, green: Lanes, blue: Lanes) -> list[Lanes]:
@@ -37,10 +38,10 @@ def _separate(source: Array, at: Lanes, levels: Array, luma: Lanes, blue: Lanes,
 
 @vectorised
 def _halve(levels: Array, upper: Lanes, lower: Lanes, to: Lanes) -> None:
-    """Means of 2 x 2. Halves are rounded down and up in turn."""
+    """Means of 2 x 2."""
     first, second = (levels.load(at, _PIXELS).seen_as(16) for at in (upper, lower))
     total = (first & 255) + (first >> 8 & 255) + (second & 255) + (second >> 8 & 255)
-    levels.store(to, (total + (1, 2) >> 2).narrowed())
+    levels.store(to, (total + _ROUNDINGS >> 2).narrowed())
 
 
 @kernel

@@ -35,7 +35,7 @@ def _equalizing_tables(source: np.ndarray, tables: np.ndarray) -> None:
 
 @kernel
 def _contrast_tables(source: np.ndarray, tables: np.ndarray, factor: Scalar) -> None:
-    total = 0
+    total = np.int64(0)
     for pixel in range(len(source) // 3):
         total += i32(grey(source[3 * pixel], source[3 * pixel + 1], source[3 * pixel + 2]))
     offset = (f32(1) - factor) * f32(total / (len(source) // 3))

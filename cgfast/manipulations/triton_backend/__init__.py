@@ -46,7 +46,7 @@ def run(images: torch.Tensor, program: Program, channels_last: bool, output: Out
         for steps in _passes(program.kinds):
             make_tables(images, layout, program, steps.start)
             needed = sorted(program.kinds[steps.start] & _PREPARE.keys())
-            prepared = torch.empty_like(images) if needed else None
+            prepared = torch.empty_like(images) if needed else images
             for primitive in needed:
                 _PREPARE[primitive](images, prepared, layout, program, steps.start)
             is_last = steps.stop == len(program.kinds)

@@ -114,7 +114,7 @@ def _branches(kinds: tuple[Kinds, ...]) -> int:
 
 def run_pass(
     images: torch.Tensor,
-    prepared: torch.Tensor | None,
+    prepared: torch.Tensor,
     layout: Layout,
     program: Program,
     steps: range,
