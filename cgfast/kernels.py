@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
@@ -21,8 +20,8 @@ from cgfast.log import log
 
 
 @cache
-def _say_compiling() -> None:
-    log.warning("compiling kernels for this processor, which takes some seconds; they are kept for later runs")
+def _say_compiling(then: str) -> None:
+    log.warning(f"compiling kernels for this processor, which takes some seconds; {then}")
 
 
 @cache
@@ -31,27 +30,39 @@ def _last_change(module: ModuleType) -> int:
     used = {sys.modules.get(getattr(value, "__module__", "")) for value in vars(module).values() if callable(value)}
     used |= {value for value in vars(module).values() if isinstance(value, ModuleType)}
     own = (each for each in used if each and each is not module and each.__name__.startswith("cgfast."))
-    return max([Path(inspect.getfile(module)).stat().st_mtime_ns, *map(_last_change, own)])
+    source = Path(inspect.getfile(module))
+    return max([source.stat().st_mtime_ns if source.exists() else 0, *map(_last_change, own)])  # or it is in a zip
 
 
 class _Cache(FunctionCache):
     """Numba itself notices only changes to a kernel's own file, and would go on running what it used to call."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._last_change = _last_change(sys.modules[function.__module__])
+
     def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
-        return *super()._index_key(*arguments), _last_change(sys.modules[self._py_func.__module__])
+        return *super()._index_key(*arguments), self._last_change
 
     def load_overload(self, *arguments: Any) -> Any:
         compiled = super().load_overload(*arguments)
         if compiled is None:
-            _say_compiling()
+            _say_compiling("they are kept for later runs")
         return compiled
+
+
+class _NoCache(NullCache):
+    def load_overload(self, *arguments: Any) -> None:
+        _say_compiling("to keep them for later runs, set NUMBA_CACHE_DIR to a folder that can be written")
 
 
 def cached(function: Callable[..., Any]) -> Any:
     """Compile a kernel that Python calls. It releases the GIL, and is kept on disk where anything can be written."""
     compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    with suppress(RuntimeError):  # a read-only container
+    try:
         compiled._cache = _Cache(function)
+    except RuntimeError:  # a read-only container
+        compiled._cache = _NoCache()
     return compiled
 
 

@@ -39,7 +39,7 @@ class Convert:
             show(f"{written.path}: {written.images:,} images, {classes}")
             if written.progressive:
                 show(
-                    f"  progressive JPEGs, stored as they are: {written.progressive:,}. They would load faster if "
+                    f"  progressive JPEGs, stored as they are: {written.progressive:,}. Most would load faster if "
                     "converted with jpegtran installed (apt install libjpeg-turbo-progs)"
                 )
 

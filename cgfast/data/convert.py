@@ -113,11 +113,11 @@ def _convert(sources: Sequence[Path | Dataset], out: Path, settings: ConvertSett
         raise incomplete(some(source.losses, 3))
     ingester = Ingester(
         processing,
-        settings.store == "raw",
-        not settings.no_tiles,
-        shutil.which("jpegtran"),
-        settings.strict,
-        settings.workers,
+        raw=settings.store == "raw",
+        tiles=not settings.no_tiles,
+        jpegtran=shutil.which("jpegtran"),
+        strict=settings.strict,
+        workers=settings.workers,
     )
 
     writers: dict[str, Writer] = {}

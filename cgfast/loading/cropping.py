@@ -21,7 +21,7 @@ class Crops(NamedTuple):
 
     samples: np.ndarray
     requests: np.ndarray
-    """For the decoder: the box around the sample's windows, or all of an image that is or will be at hand whole."""
+    """For the decoder: the box around the sample's windows, or all of an image that is wanted whole."""
     strides: np.ndarray
     """Of the box's pixels, in bytes."""
     windows: np.ndarray
@@ -36,14 +36,17 @@ class Cropper:
     def __init__(self, data: Dataset, cache: PixelCache, crops: int) -> None:
         self._data, self._cache, self._crops = data, cache, crops
         self._is_jpeg = (data.samples["mode"] == JPEG) & (not data.pending)
-        self._needs_box = self._is_jpeg & (cache.slots < 0)
+        self._is_boxed = self._is_jpeg & (cache.slots < 0)
+        # FFCV's own files have no checksums, and damage often shows only at the end of an image.
+        self._is_unproved = self._is_jpeg & (data.catalog.records is None)
         self._stored_at = stored_addresses(data)
 
     def plan(self, job: Job, images: np.ndarray) -> Crops:
         data, samples = self._data, job.indices[:: self._crops]
         rows = len(samples), self._crops
         shapes = np.stack([data.heights[samples], data.widths[samples]], 1)
-        boxes, needs_box = covered(job.windows, job.size).reshape(*rows, 4), self._needs_box[samples, None]
+        boxes = covered(job.windows, job.size).reshape(*rows, 4)
+        needs_box = (self._is_boxed[samples] & ~self._is_unproved[samples])[:, None]
         starts, stops = (
             np.where(needs_box, boxes[..., :2].min(1), 0),
             np.where(needs_box, boxes[..., 2:].max(1), shapes),
@@ -64,15 +67,15 @@ class Cropper:
         addresses = self._cache.addresses[samples]
         if addresses.any():
             self._cut(crops, start, addresses)
-            crops.requests[start:stop, SIZE] *= addresses == 0
+            crops.requests[start:stop, SIZE][addresses != 0] = 0
         if addresses.all():
             return
-        at = start
-        while at < stop:
-            decoded = self._decode_boxes(crops, at, stop)
-            addresses[at - start :][: len(decoded)] |= decoded
-            at += len(decoded)
-        for place in np.flatnonzero(addresses == 0).tolist():
+        is_missing, at = addresses == 0, 0
+        while at < len(samples):
+            is_decoded = self._decode_boxes(crops, start + at, stop)
+            is_missing[at : at + len(is_decoded)] &= ~is_decoded
+            at += len(is_decoded)
+        for place in np.flatnonzero(is_missing).tolist():
             self._fill_alone(crops, start + place)
 
     def _cut(self, crops: Crops, start: int, addresses: np.ndarray) -> None:
@@ -80,15 +83,16 @@ class Cropper:
         cut_mapped(addresses, crops.strides[rows], crops.boxed_windows[rows], crops.out[rows])
 
     def _decode_boxes(self, crops: Crops, start: int, stop: int) -> np.ndarray:
-        """Fill the first few of those samples, and return for each a number that is 0 if the decoder passed it by."""
+        """Try the first few of those samples, and return for each whether it is filled."""
         addresses = own_decoder().decode(crops.requests[start:stop])
         self._cut(crops, start, addresses)
-        samples = crops.samples[start : start + len(addresses)]
-        for place in np.flatnonzero(~self._needs_box[samples] & (addresses != 0)).tolist():
+        samples, is_decoded = crops.samples[start : start + len(addresses)], addresses != 0
+        self._is_unproved[samples[is_decoded]] = False
+        for place in np.flatnonzero(is_decoded & (self._cache.slots[samples] >= 0)).tolist():
             self._data.integrity.confirm(samples[place])
             height, width = crops.requests[start + place, [HEIGHT, WIDTH]]
             self._cache.keep(samples[place], own_decoder().pixels_at(addresses[place], height, width))
-        return addresses
+        return is_decoded
 
     def _fill_alone(self, crops: Crops, place: int) -> None:
         """A loose file, or one that needs another decoder."""

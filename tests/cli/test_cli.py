@@ -122,7 +122,7 @@ def test_a_read_only_folder_is_refused_before_the_work(cli, toy, detector_run, t
     [
         "convert {toy}/train x.beton",
         "inspect {toy}/train",
-        "train pretext --data {toy}/train.beton --out run --model resnet18 --size 32",
+        "train pretext --data {toy}/train --out run --model resnet18 --size 32",
         "predict {run} {toy}/test/cg/00.jpg",
         "evaluate {run} --data {toy}/test.beton",
         "features texture {toy}/test --out x.npz",

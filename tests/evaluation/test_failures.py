@@ -118,6 +118,6 @@ def test_the_page_keeps_and_decodes_again_only_the_highest(detector_run, toy, tm
 
 
 def test_every_page_shows_what_the_card_says(tmp_path):
-    card = SimpleNamespace(about=["Not <proof>.", "Credits."])
+    card = SimpleNamespace(about=["Not <proof>.", "Credits."], task=None, augment=None)
     write_page(tmp_path / "page.html", "page.html.jinja", card, scoring="center", calibrated=True)
     assert "<p>Not &lt;proof&gt;.</p>\n<p>Credits.</p>" in (tmp_path / "page.html").read_text()

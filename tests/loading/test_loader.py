@@ -239,6 +239,17 @@ def test_thumbnails_are_stored_as_they_are_and_cached(tiles_at_any_size, tmp_pat
     assert worth_keeping(cgfast.open_dataset(tmp_path / "x.beton"), np.arange(2), 16).tolist() == [0]
 
 
+def test_without_checksums_damage_beside_the_crop_is_found(tmp_path):
+    """As in a file that FFCV wrote."""
+    write(tmp_path / "set/a.jpg", encode(picture(0, 200, 200)))
+    convert(tmp_path / "set", path := tmp_path / "x.beton", tiles=False)
+    stored, whole = cgfast.open_dataset(path).stored(0).tobytes(), path.read_bytes()
+    data = cgfast.open_dataset(write(tmp_path / "y.beton", whole.replace(stored, stored[:-300] + b"\xff\xd9" * 150)))
+    data.catalog.records = None
+    with pytest.raises(CgfastError, match=r"a\.jpg.*damaged JPEG"):
+        epoch(data, 1, 8, "native", cache=False)
+
+
 def test_an_unchecked_folder_is_refused(toy):
     with pytest.raises(CgfastError, match="check=False"):
         Loader(cgfast.open_dataset(toy / "test", check=False))

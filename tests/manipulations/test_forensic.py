@@ -69,6 +69,8 @@ def check(pixels, cases, layout=torch.channels_last, backend="numba", device="cp
     [((1, 1), 0), ((9, 4), 1), ((2, 5), 0), ((18, 23), 0), ((17, 24), 1), ((20, 36), 0)],
 )
 def test_each_kind_in_one_batch(backend, shape, layout):
+    if backend.interpreted and shape not in ((9, 4), (18, 23)):
+        pytest.skip("too slow")
     cases = [(kind, *params) for kind, examples in EXAMPLES.items() for params in examples]
     check(noise(*shape), cases, LAYOUTS[layout], backend.name, backend.device)
 

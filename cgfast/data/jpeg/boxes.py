@@ -12,7 +12,8 @@ from cgfast.kernels import bytes_at, cached, inner
 from cgfast.vectors import Array, Lanes, vectorised
 
 ADDRESS, SIZE, HEIGHT, WIDTH, TOP, LEFT, BOTTOM, RIGHT = range(8)
-"""The columns of a request: where the file is, the size that its image must have, and the box."""
+"""The columns of a request: where the file is, the size that its image must have, and the box. One with a SIZE of 0
+is passed by."""
 
 PROGRESS = np.dtype(
     [

@@ -70,14 +70,11 @@ def read_header(data: bytes) -> Header | None:
     return None
 
 
-def decode_jpeg(
-    data: Bytes, height: int, width: int, buffer: np.ndarray | None = None, cmyk: bool = False
-) -> np.ndarray:
-    """Decode strictly, into `buffer` if given. The size is known beforehand, so a damaged header allocates nothing."""
+def decode_jpeg(data: Bytes, height: int, width: int, cmyk: bool = False) -> np.ndarray:
+    """Decode strictly. The size is known beforehand, so a damaged header allocates nothing."""
     import simplejpeg
 
-    if buffer is None:
-        buffer = np.empty(height * width * (4 if cmyk else 3), np.uint8)
+    buffer = np.empty(height * width * (4 if cmyk else 3), np.uint8)
     try:
         pixels = simplejpeg.decode_jpeg(data, "CMYK" if cmyk else "RGB", buffer=buffer)
     except (ValueError, KeyError) as error:  # KeyError: a chroma layout that the binding has no name for

@@ -30,11 +30,15 @@ MOST_BYTES_A_CHANGE = 3
 BLOCK = np.dtype([("start", "i8"), ("bits", "i4"), ("change", "i4")])
 """Where its details lie in the stream, and its mean less the one before it in its new tile."""
 
+STRIDES = np.dtype([(name, "u1", 1 << INDEX_BITS) for name in ("bits", "moves", "earlier_moves")])
+"""A stride passes over all the coefficients whose codes an index holds. It may be taken unless the moves before its
+last fill the block. For a rare code they always do."""
+
 WALKER = np.dtype(
     [
         ("frame", FRAME),
         ("codes", CODES),
-        ("strides", "u1", (3, 3, 1 << INDEX_BITS)),  # for each component: see `_build_strides`
+        ("strides", STRIDES, 3),  # of each component
         ("means", "i8", 3),  # of the last block of each component
         ("written_means", "i8", 3),  # the same, but 0 at the start of a new tile
         ("change_codes", CHANGE_CODES, 2),  # of luma, and of chroma
@@ -48,9 +52,7 @@ def _size(change: int) -> int:
 
 
 @inner
-def _build_strides(codes: np.void, table: int, strides: np.ndarray) -> None:
-    """A stride passes over all the coefficients whose codes an index holds. It has their bits, their moves, and their
-    moves but the last, after which the block must not be full. Rare codes get no stride that way."""
+def _build_strides(codes: np.void, table: int, strides: np.void) -> None:
     for index in range(1 << INDEX_BITS):
         window, bits, moves, last = uint64(index) << uint64(64 - INDEX_BITS), 0, 0, -END_OF_BLOCK
         while last != END_OF_BLOCK:
@@ -62,7 +64,7 @@ def _build_strides(codes: np.void, table: int, strides: np.ndarray) -> None:
                 break
             bits, last = more_bits, int64(codes["moves"][entry])
             moves += last
-        strides[0, index], strides[1, index], strides[2, index] = bits, moves, moves - last
+        strides["bits"][index], strides["moves"][index], strides["earlier_moves"][index] = bits, moves, moves - last
 
 
 @inner
@@ -81,7 +83,7 @@ def _end_of_details(walker: np.void, component: int, stream: np.ndarray, positio
         window = bits_at(stream, position)
         for _ in range(4):
             index = index_of(0, window)
-            if unlikely(place + strides[2, index] >= 63):
+            if unlikely(place + strides["earlier_moves"][index] >= 63):
                 scale, move, _ = _entry_at(
                     walker, int64(walker["frame"]["ac_tables"][component]), bits_at(stream, position)
                 )
@@ -90,9 +92,9 @@ def _end_of_details(walker: np.void, component: int, stream: np.ndarray, positio
                 position, place = position + trailing_zeros(uint64(scale)), place + move
                 break
             window, position, place = (
-                window << strides[0, index],
-                position + strides[0, index],
-                place + strides[1, index],
+                window << strides["bits"][index],
+                position + strides["bits"][index],
+                place + strides["moves"][index],
             )
             if place >= 63:
                 break
