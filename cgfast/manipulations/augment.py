@@ -8,11 +8,10 @@ import torch
 from torch import nn
 
 from cgfast.errors import CgfastError, check_choice
-from cgfast.manipulations.backends import BACKENDS, OnDevice, execute
+from cgfast.manipulations.backends import BACKENDS, OnDevice, execute, never_compiled
 from cgfast.manipulations.chain import ChainPlanner, Link
 from cgfast.manipulations.checks import Normalize, check_images, check_tensor, checked_output
-from cgfast.manipulations.making import resolve
-from cgfast.manipulations.spelling import parse_chain
+from cgfast.manipulations.spelling import parse_chain, parse_steps, resolve
 
 MOST_STEPS = 32
 
@@ -30,12 +29,13 @@ class Augment(nn.Module):
         steps = parse_chain(steps) if isinstance(steps, str) else steps
         if not isinstance(steps, Sequence):
             raise CgfastError(f"a chain is a list of steps, not {type(steps).__name__}")
-        if len(steps) > MOST_STEPS:
-            raise CgfastError(f"a chain has at most {MOST_STEPS} steps, not {len(steps):,}")
-        self.backend, self.links = backend, tuple(map(_link, steps))
+        self.backend, self.links = backend, tuple(link for step in steps for link in _links(step))
+        if len(self.links) > MOST_STEPS:
+            raise CgfastError(f"a chain has at most {MOST_STEPS} steps, not {len(self.links):,}")
         self.planner = ChainPlanner(self.links)
         self._program = OnDevice(self.planner.program, backend)
 
+    @never_compiled
     def forward(
         self,
         images: torch.Tensor,
@@ -61,9 +61,15 @@ class Augment(nn.Module):
         return ", ".join(f"{name} ({link.chances[0]:g})" for name, link in zip(names, self.links, strict=True))
 
 
-def _link(step: Any) -> Link:
+def _links(step: Any) -> Sequence[Link]:
+    if isinstance(step, Augment):
+        return step.links
     if isinstance(step, Link):
-        return step
+        return [step]
+    return list(map(_link, parse_steps(step) if isinstance(step, str) else [step]))
+
+
+def _link(step: Any) -> Link:
     has_chance = isinstance(step, tuple | list) and len(step) == 2 and isinstance(step[1], Real)
     specs, chance = step if has_chance else (step, 1)
     if not 0 <= chance <= 1:

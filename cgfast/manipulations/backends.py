@@ -1,8 +1,9 @@
 """Choosing a back end, planning on it, and handing it the program."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 
@@ -26,6 +27,19 @@ def _choose(backend: str, tensor: torch.Tensor) -> str:
     if tensor.is_cpu:
         return "numba"
     return "triton" if tensor.is_cuda and triton_works() else "kornia"
+
+
+def never_compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """`torch.compiler.disable`, but only once something else has paid the second that importing its tracer takes."""
+    disabled: list[Callable[P, R]] = []
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if not disabled and "torch._dynamo" in sys.modules:
+            disabled.append(torch.compiler.disable(function))
+        return (disabled[0] if disabled else function)(*arguments, **keywords)
+
+    return call
 
 
 class OnDevice:

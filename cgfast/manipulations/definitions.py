@@ -39,6 +39,8 @@ class Manipulation:
     """For Primitive.FUNCTION: from images, and a tensor for each parameter, to images."""
     takes_floats: bool = False
     """Whether the function's images are float32 from 0 to 1, and not uint8."""
+    is_by_image: bool = False
+    """Whether the function takes one image and numbers."""
 
 
 def as_drawn(params: Array) -> tuple[Array, ...]:

@@ -4,13 +4,11 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 import xxhash
-from torch import nn
 
 from cgfast.errors import CgfastError
 from cgfast.manipulations.augment import Augment
@@ -68,7 +66,7 @@ def as_chain(given: Any) -> Augment:
     if isinstance(given, Augment):
         return given
     if not isinstance(given, dict) or given.keys() != {"steps"}:
-        return Augment(_joined(given))
+        return Augment(given)
     steps = _read(given["steps"], list[_Step])
     members = [[_manipulation(member, "Augment", "augment") for member in step.members] for step in steps]
     return Augment([(choices, step.probability) for choices, step in zip(members, steps, strict=True)])
@@ -87,7 +85,7 @@ def as_task(given: Any) -> PretextTask:
         return given
     if isinstance(given, dict) and given.keys() == {"classes"}:
         return rebuild(given)
-    return PretextTask(_joined(given))
+    return PretextTask(given)
 
 
 def task_text(description: dict[str, Any] | str) -> str:
@@ -150,12 +148,6 @@ def _range_text(ends: tuple[float, float], words: dict[Any, str]) -> str:
     return low if low == high else f"({low}, {high})"
 
 
-def _joined(given: Any) -> Any:
-    """A file's list may have a manipulation with its ranges in each string."""
-    is_texts = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
-    return ", ".join(given) if is_texts and any("(" in each for each in given) else given
-
-
 def _plain(values: object) -> Any:
     """As it will be read back from JSON."""
     return json.loads(json.dumps(msgspec.to_builtins(values)))
@@ -180,7 +172,7 @@ def _mechanism(manipulation: Manipulation) -> object:
 
 def _kind(manipulation: Manipulation) -> str:
     if function := manipulation.function:  # which may draw numbers of its own, so its values say nothing
-        return f"own function {_function_name(function)}"
+        return f"own function {_function_name(function)}{' of floats' * manipulation.takes_floats}"
     for kind, built_in in MANIPULATIONS.items():
         if _mechanism(built_in) == _mechanism(manipulation):
             return kind
@@ -188,9 +180,8 @@ def _kind(manipulation: Manipulation) -> str:
 
 
 def _function_name(function: Callable[..., Any]) -> str:
-    if isinstance(function, partial | nn.Module):  # these print their arguments
-        return re.sub(r" at 0x[0-9a-f]+", "", repr(function))
-    return getattr(function, "__qualname__", type(function).__qualname__)
+    """An object such as a partial or a module prints its arguments."""
+    return getattr(function, "__qualname__", None) or re.sub(r" at 0x[0-9a-f]+", "", repr(function))
 
 
 def _fingerprint(manipulation: Manipulation) -> str:

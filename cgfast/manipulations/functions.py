@@ -19,11 +19,31 @@ def run_functions(
         images[rows] = _call(choices[int(number)], images[rows], weights[rows])
 
 
-def _call(own: Manipulation, images: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def _results(own: Manipulation, images: torch.Tensor, weights: torch.Tensor) -> object:
     assert own.function
-    params = {parameter.name: weights[:, column].contiguous() for column, parameter in enumerate(own.parameters)}
-    with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-        result = own.function(images / 255 if own.takes_floats else images, **params)
+    if not own.is_by_image:
+        return own.function(
+            images, **{each.name: weights[:, at].contiguous() for at, each in enumerate(own.parameters)}
+        )
+    results = []
+    for image, row in zip(images, weights.tolist(), strict=True):
+        numbers = {
+            each.name: int(drawn) if each.whole else drawn for each, drawn in zip(own.parameters, row, strict=False)
+        }
+        results.append(own.function(image, **numbers))
+    return torch.stack(results)
+
+
+def _call(own: Manipulation, images: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    try:
+        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+            result = _results(own, images / 255 if own.takes_floats else images, weights)
+    except Exception as error:
+        error.add_note(
+            f"In the manipulation {own.name}. Kornia needs manipulation(function, floats=True), and those functions of "
+            "torchvision that take numbers need by_image=True."
+        )
+        raise
     if not isinstance(result, torch.Tensor) or result.shape != images.shape:
         found = list(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
         raise CgfastError(

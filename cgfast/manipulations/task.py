@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 
 from cgfast.errors import CgfastError, check_choice
-from cgfast.manipulations.backends import BACKENDS, OnDevice, execute
+from cgfast.manipulations.backends import BACKENDS, OnDevice, execute, never_compiled
 from cgfast.manipulations.checks import Normalize, check_images, check_tensor, checked_output
-from cgfast.manipulations.making import Spec, resolve
+from cgfast.manipulations.making import Spec
 from cgfast.manipulations.planner import Planner
 from cgfast.manipulations.presets import PRESETS, Classes
-from cgfast.manipulations.spelling import parse_task
+from cgfast.manipulations.spelling import parse_task, resolve
 from cgfast.seeds import Stream, derive
 
 TaskSpec = str | Sequence[Spec] | Mapping[str, Spec | Sequence[Spec]]
@@ -49,6 +49,7 @@ class PretextTask:
         self._program = OnDevice(self._planner.program, backend)
         self._labels_and_program = OnDevice(self._planner.labels_and_program, backend)
 
+    @never_compiled
     def __call__(
         self,
         images: torch.Tensor,
@@ -64,6 +65,7 @@ class PretextTask:
         labels, *arrays = self._labels_and_program(seeds.to(images.device))
         return execute(images, arrays, self._planner.choices, output, self.backend), torch.as_tensor(labels)
 
+    @never_compiled
     def draw(self, seeds: torch.Tensor, labels: torch.Tensor | None = None) -> Plan:
         """A class and parameters for each seed, on the seeds' device. Give `labels` to draw only the parameters."""
         check_tensor("seeds", seeds, torch.int64, (None,))
@@ -74,6 +76,7 @@ class PretextTask:
             drawn, params = self._draw(seeds, labels.to(seeds.device))
         return Plan(torch.as_tensor(drawn), seeds, torch.as_tensor(params))
 
+    @never_compiled
     def apply(
         self, images: torch.Tensor, plan: Plan, *, normalize: Normalize = False, dtype: torch.dtype | None = None
     ) -> torch.Tensor:
@@ -120,7 +123,7 @@ def _classes(task: TaskSpec) -> Classes:
     else:
         classes = {each.name: (each,) for each in map(resolve, task)}
         if len(classes) < len(task):
-            raise CgfastError("two classes have the same name; tell them apart with manipulation(kind, name=...)")
+            raise CgfastError("two classes have the same name; tell them apart by giving one a name=")
     if not classes or not all(classes.values()):
         raise CgfastError("a task needs at least one class, and each class at least one manipulation")
     return classes

@@ -115,6 +115,28 @@ def test_kornias_and_torchvisions_operations():
     images = pictures()
     brighter = manipulation(kornia.enhance.adjust_brightness, floats=True, factor=0.2)
     assert distance(Augment([brighter, tv.invert])(images), 255 - (images.int() + 51).clamp(max=255)) == 0
+    coarse = manipulation(tv.posterize, by_image=True, bits=range(2, 5))
+    found = Augment([coarse])(images := pictures(30), torch.arange(30))
+    fits = torch.stack([(found == tv.posterize(images, bits)).flatten(1).all(1) for bits in (2, 3, 4)])
+    assert fits.any(0).all() and fits.any(1).all()
+    with pytest.raises(RuntimeError, match="by_image=True"):
+        Augment([manipulation(tv.adjust_gamma, gamma=(0.5, 2))])(images)
+
+
+def test_it_works_inside_a_compiled_model():
+    augment, task = Augment("gaussian(p=0.5), noise"), PretextTask()
+
+    def model(images):
+        return task(augment(images + 1, SEEDS), SEEDS, normalize=True)[0] * 2
+
+    assert torch.equal(torch.compile(model, backend="eager")(pictures()), model(pictures()))
+
+
+def test_chains_and_text_as_steps():
+    expected = Augment("median(size=(3, 7)), jpeg(subsampling='4:4:4', p=0.5), ([grey, hue(hue=(0, 0.1))], 1)").links
+    steps = [Augment(["median(size=(3, 5, 7))"]), ["jpeg(subsampling=4:4:4)", 0.5], "[grey,\xa0hue(hue=(0, +0.1))]"]
+    assert Augment(steps).links == expected
+    assert PretextTask(["none", "jpeg(quality=50)"]).classes == ["none", "jpeg"]
 
 
 @pytest.mark.parametrize(
@@ -172,6 +194,13 @@ def test_a_task_as_text_and_as_stored():
         ("jpeg(p=50)", "from 0 to 1"),
         ("jpeg(p=often)", "must be a number"),
         ("jpg", "jpeg"),
+        ("[median, resample]", "ambiguous"),
+        ("jpeg(quality=30)(p=0.5)", "cannot read"),
+        ("jpeg(quality=30-100)", "cannot read '30 - 100'"),
+        (f"jpeg(quality={'9' * 400})", "within 1 to 100"),
+        ("a-" * 900 + "a", "cannot read"),
+        ("grey(x=1)", "no parameters"),
+        ([(Augment("jpeg"), 0.5)], "bare step"),
         ("(" * 5000, "cannot read"),
         (["grey"] * 33, "at most 32"),
         ([3], "not int"),
