@@ -37,7 +37,7 @@ def suite(settings: Settings, _: Namespace, scratch: Path) -> dict[str, Any]:
             repeated = [data] * math.ceil(1.5 * (warm_up + steps) * batch_size / len(files))  # one epoch will do
             flags = f"--batch-size {batch_size} --max-steps {warm_up + steps} --log-every {log_every} --cache off"
             if device.type == "cuda":
-                flags += " --compile on"  # as a long run has it
+                flags += " --compile graphs"  # as a long run has it
             places = "--data", *repeated, "--out", scratch / "run", "--overwrite"
             cgfast("train", "pretext", *places, "--device", device, *flags.split())
             first, *_, last = rows = [row for row in read_metrics(RunFolder(scratch / "run")) if row["step"] >= warm_up]

@@ -54,14 +54,14 @@ def steps(pack: Path, own_photos: Path | None = None) -> dict[str, Step]:
     if own_photos or pack.is_dir():
         photos = ["--data", str(own_photos.resolve() if own_photos else pack / "data/photos")]
     return {
-        "kernel tests": Step(85, [*tests, *map(str, kernel_tests)]),
-        "manipulations": Step(80, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.1"]),
-        "training, eager": Step(45, [*bench, "train", *photos, "--compile", "off"]),
-        "other tests": Step(70, [*tests, *map(str, other_tests)]),
-        "training, compiled": Step(70, [*bench, "train", *photos, "--compile", "on"]),
-        "training, graphs": Step(65, [*bench, "train", *photos, "--compile", "graphs"]),
-        "loader": Step(40, [*bench, "loader", *photos]),
-        "training against a plain script": Step(115, ["-m", "benchmarks.train", *common, "--rounds", "1", *photos]),
+        "kernel tests": Step(80, [*tests, *map(str, kernel_tests)]),
+        "manipulations": Step(115, [*bench, "manipulations", *photos, *large_batch, "--seconds", "0.1"]),
+        "training, eager": Step(35, [*bench, "train", *photos, "--compile", "off"]),
+        "other tests": Step(90, [*tests, *map(str, other_tests)]),
+        "training, compiled": Step(60, [*bench, "train", *photos, "--compile", "on"]),
+        "training, graphs": Step(55, [*bench, "train", *photos, "--compile", "graphs"]),
+        "loader": Step(30, [*bench, "loader", *photos]),
+        "training against a plain script": Step(105, ["-m", "benchmarks.train", *common, "--rounds", "1", *photos]),
     }
 
 

@@ -34,7 +34,7 @@ class Settings:
     peers: Annotated[Switch, arg(help="Time cgfast alone.")] = True
     """Whether to time the peers too."""
     compile: Literal["auto", "on", "off", "graphs"] = "auto"
-    """For train; auto is on for CUDA."""
+    """For train; auto is graphs on CUDA."""
 
     @property
     def cores(self) -> int:

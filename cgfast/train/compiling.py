@@ -30,9 +30,13 @@ class Preparation(NamedTuple):
 def choose_preparation(stepping: Stepping, recipe: Recipe, first_step: int) -> Preparation:
     own_pixels = recipe.pixels(stepping.stop - first_step) // stepping.ranks.count
     searches = own_pixels >= PIXELS_TO_SEARCH
-    if stepping.compile == "if long":
-        return Preparation("on" if own_pixels >= PIXELS_TO_COMPILE else "off", searches)
-    return Preparation(stepping.compile, searches)
+    if stepping.compile != "if long":
+        return Preparation(stepping.compile, searches)
+    if own_pixels < PIXELS_TO_COMPILE:
+        return Preparation("off", searches)
+    # A second pass would overwrite the gradients of the first. Graphs have not been tried on several GPUs.
+    takes_graphs = stepping.passes == 1 and stepping.ranks.count == 1
+    return Preparation("graphs" if takes_graphs else "on", searches)
 
 
 class Compiled:

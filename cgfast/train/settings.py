@@ -85,7 +85,7 @@ class Computing:
     precision: Precision = "auto"
     """auto picks the fastest."""
     compile: Literal["auto", "on", "off", "graphs"] = "auto"
-    """auto: on for long runs on CUDA; graphs: CUDA graphs too."""
+    """graphs adds CUDA graphs; auto compiles long runs on CUDA, with graphs if it can."""
     accumulate: Count = 1
     """Split each rank's batch into this many passes."""
     loader: Literal["cgfast", "dali", "ffcv"] = "cgfast"

@@ -47,7 +47,7 @@ def test_a_fault_of_the_model_is_not_blamed_on_compiling(without_code_generation
 @pytest.mark.parametrize(
     ("settings", "device", "crops", "mode"),
     [
-        ({}, "cuda", 13_000_000, "on"),
+        ({}, "cuda", 13_000_000, "graphs"),
         ({"ranks": 2}, "cuda", 13_000_000, "on"),
         ({"accumulate": 2}, "cuda", 13_000_000, "on"),
         ({}, "cuda", 20_000, "off"),
