@@ -14,6 +14,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from cgfast.log import log
@@ -44,8 +45,10 @@ class _Cache(FunctionCache):
     def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
         return *super()._index_key(*arguments), self._last_change
 
-    def load_overload(self, *arguments: Any) -> Any:
-        compiled = super().load_overload(*arguments)
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first imports all that it can compile, for a quarter of a second. Loading needs only its runtime.
+        rtsys.initialize(context)
+        compiled = self._load_overload(signature, context)
         if compiled is None:
             _say_compiling("they are kept for later runs")
         return compiled

@@ -84,11 +84,13 @@ def _taps(length: int, scaled: int, offset: int, size: int, flip: bool) -> tuple
     reach = max(scale, 1.0)
     starts, counts = np.empty(size, np.int64), np.empty(size, np.int64)
     first, step = (offset + size - 0.5, -1) if flip else (offset + 0.5, 1)
+    most = 0  # `counts.max()` would make loading this kernel import SciPy
     for i in range(size):
         centre = (first + step * i) * scale
         starts[i] = max(int(centre - reach + 0.5), 0)
         counts[i] = min(int(centre + reach + 0.5), length) - starts[i]
-    weights = np.zeros((size, counts.max()), f32)
+        most = max(most, counts[i])
+    weights = np.zeros((size, most), f32)
     for i in range(size):
         distance, total = f32(starts[i] + 0.5 - (first + step * i) * scale), f32(0)
         for tap in range(counts[i]):
