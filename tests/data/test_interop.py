@@ -35,7 +35,7 @@ def test_ffcv_reads_our_beton(source, tmp_path, monkeypatch, os_cache):
     import ffcv
 
     monkeypatch.setattr(beton, "FIRST_PAGE_BYTES", 1 << 14)
-    monkeypatch.setattr(beton, "MAX_PADDING", 0.5)
+    monkeypatch.setattr(beton, "MAX_PADDING", 0.9)
     convert(source, out := tmp_path / "x.beton")
     data, reader, whole = cgfast.open_dataset(out), ffcv.reader.Reader(str(out)), out.read_bytes()
     assert list(reader.handlers) == ["image", "label"] and len(whole) > 4 * reader.page_size

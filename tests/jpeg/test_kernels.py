@@ -112,6 +112,12 @@ def test_only_the_tiles_under_the_box_are_decoded():
     assert decode_box(emptied, 320, 320, (0, 31, 130, 130)) is None
 
 
+@pytest.mark.parametrize("quality", [10, 50, 90])
+def test_tiles_add_at_most_a_twentieth(quality):
+    data = encode(picture(0, 240, 376), quality=quality, subsampling=0, optimize=True)
+    assert len(add_tiles(data, read_header(data), pillow(data))) <= 1.05 * len(data)
+
+
 def test_a_rewrite_that_changes_pixels_is_dropped():
     data = encode(picture(0))
     assert add_tiles(data, read_header(data), pillow(data)) is not None

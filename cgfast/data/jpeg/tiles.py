@@ -1,5 +1,6 @@
 """Rewriting a JPEG, losslessly, with restart markers that cut each row of blocks into tiles."""
 
+import math
 import subprocess
 
 import numpy as np
@@ -9,6 +10,7 @@ from cgfast.data.jpeg.codec import Header
 MIN_PIXELS = 128 * 128  # a smaller image is cropped nearly whole, and markers would be much of its file
 WORKING_BYTES_A_PIXEL = 10  # the planes and the pixels of a second decoding, and the comparison
 _MARKER_BYTES = 3  # the marker, its padding and the reset of the DC prediction
+_MOST_GROWTH = 0.04  # unless a marker a row is more
 _SIZE_WEIGHT = 4  # a per cent of file size counts as this many per cent of decoding time
 
 
@@ -17,11 +19,13 @@ def restart_interval(header: Header, file_bytes: int) -> int:
     across, down = header.mcus
     crop_width = max(224, 0.6 * header.width)
 
-    def cost(interval: int) -> float:
-        growth = _MARKER_BYTES * across * down / interval / file_bytes
-        return _SIZE_WEIGHT * growth + interval * header.mcu_width / crop_width
+    growth = _MARKER_BYTES * across * down / file_bytes  # with a marker after every MCU
+    least = min(across, math.ceil(growth / _MOST_GROWTH))
 
-    return min((interval for interval in range(1, across + 1) if across % interval == 0), key=cost)
+    def cost(interval: int) -> float:
+        return _SIZE_WEIGHT * growth / interval + interval * header.mcu_width / crop_width
+
+    return min((interval for interval in range(least, across + 1) if across % interval == 0), key=cost)
 
 
 def add_tiles(data: bytes, header: Header, pixels: np.ndarray, jpegtran: str | None = None) -> bytes | None:
