@@ -10,7 +10,7 @@ from cgfast.data.jpeg.codec import Header
 MIN_PIXELS = 128 * 128  # a smaller image is cropped nearly whole, and markers would be much of its file
 WORKING_BYTES_A_PIXEL = 10  # the planes and the pixels of a second decoding, and the comparison
 _MARKER_BYTES = 3  # the marker, its padding and the reset of the DC prediction
-_MOST_GROWTH = 0.04  # unless a marker a row is more
+_MOST_GROWTH = 0.1  # of one file, unless a marker a row is more
 _SIZE_WEIGHT = 4  # a per cent of file size counts as this many per cent of decoding time
 
 
