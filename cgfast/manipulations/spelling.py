@@ -30,7 +30,6 @@ def parse_task(text: str) -> list[Manipulation] | dict[str, list[Manipulation]]:
             return named
         case [ast.List(items)] | items:
             return [_manipulation(item, _keywords(item)) for item in items]
-    raise _unreadable(text)
 
 
 def parse_chain(text: str) -> list[Step]:

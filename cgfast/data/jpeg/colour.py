@@ -3,6 +3,8 @@
 Planes are rows of one uint8 array. Whole vectors are read and written, so every array needs SLACK bytes at its end.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import uint64
 
@@ -67,6 +69,13 @@ def _rgb(luma: Lanes, blue: Lanes, red: Lanes) -> list[Lanes]:
     ]
 
 
+def in_words(convert: Callable[..., list[Lanes]], channels: list[Lanes]) -> list[Lanes]:
+    """Convert channels of bytes in 16 bits, half of the pixels at a time, and clip the results to bytes."""
+    halves = zip(*(lanes.zipped(lanes & 0) for lanes in channels), strict=True)
+    lower, upper = (convert(*(lanes.seen_as(16) for lanes in half)) for half in halves)
+    return list(map(Lanes.packed, lower, upper))
+
+
 def _store_pixels(out: Array, to: Lanes, red: Lanes, green: Lanes, blue: Lanes) -> None:
     order = (STEP * channel + x for x in range(STEP) for channel in range(3))
     out.store(to, red.joined(green).pick(order, blue.joined(blue)))
@@ -74,10 +83,7 @@ def _store_pixels(out: Array, to: Lanes, red: Lanes, green: Lanes, blue: Lanes) 
 
 @vectorised
 def _convert(planes: Array, luma: Lanes, blue: Lanes, red: Lanes, out: Array, to: Lanes) -> None:
-    levels = [planes.load(at, STEP) for at in (luma, blue, red)]
-    halves = zip(*(lanes.zipped(lanes & 0) for lanes in levels), strict=True)
-    lower, upper = (_rgb(*(lanes.seen_as(16) for lanes in half)) for half in halves)
-    _store_pixels(out, to, *map(Lanes.packed, lower, upper))
+    _store_pixels(out, to, *in_words(_rgb, [planes.load(at, STEP) for at in (luma, blue, red)]))
 
 
 @vectorised

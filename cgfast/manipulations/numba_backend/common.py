@@ -79,6 +79,6 @@ def tile(values: Any) -> np.ndarray:
 
 
 @kernel
-def stepped(start: int, length: int) -> int:
-    """Where a STEP starts, so that the last one of a row overlaps the one before it."""
-    return max(min(start, length - STEP), 0)
+def stepped(start: int, length: int, step: int) -> int:
+    """Where a step starts, so that the last one of a row overlaps the one before it."""
+    return max(min(start, length - step), 0)

@@ -73,14 +73,14 @@ def gaussian(source: np.ndarray, target: np.ndarray, height: int, width: int, si
     before, after = line[:margin], line[margin + length :]
     for y in range(height):
         for start in range(0, length, STEP):
-            x = stepped(start, length)
+            x = stepped(start, length, STEP)
             _down(source, rows, y + radius, x, weights, radius + 1, line, margin + x)
         for x in range(radius):
             for channel in range(3):
                 before[3 * x + channel] = line[columns[x, 0] + np.uint64(channel)]
                 after[3 * x + channel] = line[columns[x, 1] + np.uint64(channel)]
         for start in range(0, length, STEP):
-            x = stepped(start, length)
+            x = stepped(start, length, STEP)
             _along(line, margin + x, weights, radius + 1, target, y * length + x)
 
 

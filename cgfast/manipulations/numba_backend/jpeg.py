@@ -7,7 +7,7 @@ from cgfast.data.jpeg import colour
 from cgfast.data.jpeg.dct import PLACES, forward, inverse, set_divisor
 from cgfast.data.jpeg.quality import STEPS_BY_QUALITY
 from cgfast.kernels import cached, copy
-from cgfast.manipulations.numba_backend.common import Work, kernel
+from cgfast.manipulations.numba_backend.common import Work, kernel, stepped
 from cgfast.vectors import Array, Lanes, vectorised
 
 _PIXELS = 32  # at a time
@@ -30,9 +30,7 @@ def _from_rgb(red: Lanes, green: Lanes, blue: Lanes) -> list[Lanes]:
 def _separate(source: Array, at: Lanes, levels: Array, luma: Lanes, blue: Lanes, red: Lanes) -> None:
     pixels = source.load(at, 3 * _PIXELS)
     channels = [pixels.pick(range(channel, 3 * _PIXELS, 3)) for channel in range(3)]
-    halves = zip(*(channel.zipped(channel & 0) for channel in channels), strict=True)
-    lower, upper = (_from_rgb(*(lanes.seen_as(16) for lanes in half)) for half in halves)
-    for to, lanes in zip((luma, blue, red), map(Lanes.packed, lower, upper), strict=True):
+    for to, lanes in zip((luma, blue, red), colour.in_words(_from_rgb, channels), strict=True):
         levels.store(to, lanes)
 
 
@@ -57,7 +55,7 @@ def _fill_planes(source: np.ndarray, planes: np.void, levels: np.ndarray, column
     for y in range(height):
         luma, blue, red = starts[0] + y * stride, starts[1] + y * stride, starts[2] + y * stride
         for start in range(0, width, _PIXELS):
-            x = max(min(start, width - _PIXELS), 0)
+            x = stepped(start, width, _PIXELS)
             _separate(source, 3 * (y * width + x), levels, luma + x, blue + x, red + x)
         for row in luma, blue, red:
             for x in range(row + width, row + columns):

@@ -76,7 +76,7 @@ def run(work: Work) -> None:
         up, down = abs(y - 1) % height, abs(height - 1 - abs(height - 2 - y)) % height
         above, own, below = up % 3 * stride + STEP, y % 3 * stride + STEP, down % 3 * stride + STEP
         for start in range(0, length if y >= 0 else 0, STEP):
-            x = stepped(start, length)
+            x = stepped(start, length, STEP)
             if amount == 1:
                 _replace(lines, above + x, own + x, below + x, numbers, target, y * length + x)
             else:
